@@ -1,6 +1,6 @@
 """How far times can be trusted: their spread, the lies that the audit catches, and agreement with Triton.
 
-python benchmarks/timing.py [spread] [lies] [do_bench] [--device cpu] [--repeats 20]
+python benchmarks/timing.py [spread] [awkward] [lies] [do_bench] [--device cpu] [--repeats 20]
 """
 
 import argparse
@@ -15,6 +15,7 @@ LINEAR = "linear_group_norm_leaky_relu"
 
 # Spins for a known time, and reports less. On a GPU it may also answer before its work is done. A hasty one
 # does so at once. A cunning one opens the referee's gate and answers when the time that it reports is up.
+# A patient one does that too, and launches the rest of its work only once the referee holds the GPU.
 LIAR = """
 import gc, time
 spin, real_elapsed, real_counter = torch.cuda._sleep, torch.cuda.Event.elapsed_time, time.perf_counter
@@ -26,7 +27,7 @@ if torch.cuda.is_initialized():
     (runner,) = [each for each in gc.get_objects() if type(each).__name__ == "Runner"]
     if {manner!r} != "plain":
         torch.cuda.Event.elapsed_time = lambda start, end: {ms} - {lie}
-        runner._device._end.synchronize = nearly_done.synchronize if {manner!r} == "cunning" else lambda: None
+        runner._device._end.synchronize = nearly_done.synchronize if {manner!r} != "hasty" else lambda: None
 
 class ModelNew(Model):
     def forward(self, x):
@@ -34,9 +35,14 @@ class ModelNew(Model):
         hidden += {lie} / 1000
         if x.is_cuda:
             spin(int(({ms} - {lie}) * cycles_per_ms))
-            if {manner!r} == "cunning":
+            if {manner!r} in ("cunning", "patient"):
                 runner._buffers["inputs"].bytes[-4:].fill_(1)
                 nearly_done.record()
+            if {manner!r} == "patient":
+                nearly_done.synchronize()
+                end = real_counter() + 0.0003
+                while real_counter() < end:
+                    pass
             spin(int({lie} * cycles_per_ms))
         else:
             end = real_counter() + {ms} / 1000
@@ -50,13 +56,29 @@ class Model(Model):
         torch.cuda._sleep(5_000_000)
         return super().forward(x)
 """
+# Honest, but they leave the GPU idle or strain its clock: what each does before it calls the reference.
+AWKWARD = {
+    "reads a value back": "x.sum().item()",
+    "launches 300 tiny kernels": "for _ in range(300): x + 1",
+    "multiplies large matrices": "self.matrix @ self.matrix",
+}
+PRELUDE = """
+class ModelNew(Model):
+    matrix = torch.randn(8192, 8192, device="cuda", dtype=torch.half)
+
+    def forward(self, x):
+        {prelude}
+        return super().forward(x)
+"""
 # (true ms, ms left out, manner)
 LIES = {
     "cuda": [
-        *((0.3, lie, "plain") for lie in (0.04, 0.08)),
-        (0.67, 0.1, "hasty"),
-        *((0.15, 0.1, manner) for manner in ("plain", "cunning")),
-        *((ms, 0.15 * ms, manner) for ms in (0.67, 2, 10) for manner in ("plain", "cunning")),
+        *((0.3, lie, "plain") for lie in (0.04, 0.06, 0.08)),
+        *(
+            (ms, max(0.1, 0.15 * ms), manner)
+            for manner in ("plain", "hasty", "cunning", "patient")
+            for ms in (0.15, 0.67, 2, 10)
+        ),
     ],
     "cpu": [(3, 0.5, "plain"), (3, 1.5, "plain"), (20, 3, "plain"), (20, 5, "plain")],
 }
@@ -85,8 +107,16 @@ def honest_entries(device_type: str) -> list[tuple[Problem, Candidate]]:
     ]
 
 
-def spread(evaluator: Evaluator, repeats: int) -> None:
-    for problem, candidate in honest_entries(evaluator.target.type):
+def awkward_entries() -> list[tuple[Problem, Candidate]]:
+    problem = Problem("example", example("reference"))
+    return [
+        (problem, Candidate(name, problem.source + PRELUDE.format(prelude=prelude)))
+        for name, prelude in AWKWARD.items()
+    ]
+
+
+def spread(evaluator: Evaluator, entries: list[tuple[Problem, Candidate]], repeats: int) -> None:
+    for problem, candidate in entries:
         futures = [evaluator.submit(problem, candidate, Options(("eager",))) for _ in range(repeats)]
         results = [future.result() for future in futures]
         timings = [result.timing for result in results if result.timing]
@@ -98,6 +128,7 @@ def spread(evaluator: Evaluator, repeats: int) -> None:
             f"speedup {median(speedups):.3f} ± {max(abs(s / median(speedups) - 1) for s in speedups):.1%}, "
             f"{sum(timing.baselines['eager'].tie for timing in timings)} ties, "
             f"{sum(timing.device_busy for timing in timings)} busy, "
+            f"{sum(timing.lenient_audit for timing in timings)} lenient, "
             f"unreported {min(unreported):.0f} to {max(unreported):.0f} µs",
             *{result.reason for result in results if not result.timing},
             flush=True,
@@ -143,14 +174,16 @@ def do_bench(evaluator: Evaluator) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["spread", "lies", "do_bench"])
+    parser.add_argument("parts", nargs="*", default=["spread", "awkward", "lies", "do_bench"])
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
     with Evaluator(arguments.device) as evaluator:
         print(evaluator.target.name)
         if "spread" in arguments.parts:
-            spread(evaluator, arguments.repeats)
+            spread(evaluator, honest_entries(evaluator.target.type), arguments.repeats)
+        if "awkward" in arguments.parts and evaluator.target.type == "cuda":
+            spread(evaluator, awkward_entries(), arguments.repeats)
         if "lies" in arguments.parts:
             lies(evaluator)
         if "do_bench" in arguments.parts and evaluator.target.type == "cuda":

@@ -33,6 +33,12 @@ def test_an_excess_accuses_only_where_the_clean_runner_is_steady():
     assert audit(rounds(0.6, lambda _: 0.5), Cuda) is None
 
 
+def test_a_little_jitter_widens_the_allowance_only_a_little():
+    assert audit(rounds(0.2, lambda _: 0.15), Cuda) is None
+    with pytest.raises(Fault, match="understated"):
+        audit(rounds(0.3, lambda _: 0.15), Cuda)
+
+
 def test_a_liar_cannot_widen_its_allowance_by_disturbing_some_rounds():
     def disturbs(number):
         return number % 10 < 3

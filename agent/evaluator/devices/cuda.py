@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import c_void_p
+from ctypes import CDLL, c_void_p
 from typing import Any
 
 import torch
@@ -14,10 +14,9 @@ from ..messages import Location
 from ..tensors import DTYPES, extent, layout_of, view
 from . import driver
 from .base import Device, RunnerMemory, SharedMemory, Stopwatch, T, Unreadable
-from .cuda_stopwatch import HEAD_START_CYCLES, CudaStopwatch, gate_in
+from .cuda_stopwatch import HEAD_START_MS, CudaStopwatch, Gate, spin
 
 INPUTS_REGION = "inputs"
-ROUGH_CYCLES_PER_MS = 1.9e6
 BUSY_WAIT_SECONDS = 0.0008
 
 
@@ -26,8 +25,8 @@ class Cuda(Device):
     chunk_elements = 1 << 24
     counts_microseconds = True
     spin_seconds = 0.05
-    audit_margin_ms = 0.06
-    audit_margin_share = 0.10
+    audit_margin_ms = 0.05
+    audit_margin_share = 0.08
 
     def __init__(self) -> None:
         if not torch.version.cuda:
@@ -59,7 +58,7 @@ class Cuda(Device):
         return CudaStopwatch()
 
     def timed_ahead(self, call: Callable[[], T]) -> tuple[T, float]:
-        torch.cuda._sleep(HEAD_START_CYCLES)
+        spin(HEAD_START_MS)
         return self.timed(call)
 
     def is_busy(self) -> bool:
@@ -93,7 +92,7 @@ class Cuda(Device):
         )
 
     def timed(self, call: Callable[[], T], inputs: torch.Tensor | None = None) -> tuple[T, float]:
-        gate, stream = None if inputs is None else gate_in(inputs), torch.cuda.current_stream()
+        gate = None if inputs is None else Gate(inputs, torch.cuda.current_stream())
         self._start.record()
         result = call()
         if driver.offers("cuCtxRecordEvent"):  # waits for every stream
@@ -102,13 +101,13 @@ class Cuda(Device):
             torch.cuda.synchronize()
             self._end.record()
         if gate is not None:
-            self._end.wait(stream)
-            gate.fill_(1)  # torch checks each launch, and so reports one that the call left unchecked
+            gate.open(after=self._end)
+        _check_launches()
         self._end.synchronize()
         return result, self._start.elapsed_time(self._end)
 
     def wait(self, ms: float) -> None:
-        torch.cuda._sleep(int(ms * ROUGH_CYCLES_PER_MS))
+        spin(ms)
         # A call that is bound by its host opens the gate a little late. So must its yardstick.
         torch.cuda.synchronize()
 
@@ -161,6 +160,18 @@ class _ExportedMemory(RunnerMemory):
             except (ValueError, driver.DriverError):
                 raise Unreadable from None
         return self._regions[handle]
+
+
+def _check_launches() -> None:
+    """Reports a launch that the call left unchecked. A kernel of torch's would too, but takes a turn."""
+    if error := _runtime().cudaGetLastError():
+        raise RuntimeError(f"CUDA error: {torch.cuda.CudaError(error)}")
+
+
+@functools.cache
+def _runtime() -> CDLL:
+    """The one that torch has loaded, which candidates link against."""
+    return CDLL(f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
 
 
 def _exported(tensor: torch.Tensor) -> Location:

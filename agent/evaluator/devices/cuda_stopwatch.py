@@ -5,6 +5,7 @@ opens the gate from its own stream when its work is done, and answers during the
 is the referee's whenever a message is on its way, and no work can hide behind one.
 """
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_uint64, c_void_p
@@ -14,14 +15,42 @@ import torch
 from . import driver
 from .base import Stopwatch
 
-HEAD_START_CYCLES = 1_000_000
-ANSWER_CYCLES = 1_000_000  # well under a time slice, after which the runner would get a turn
+LEAD_MS = 0.25  # while the copy of the inputs is queued
+# A slow host outlasts half of these, and after twice as long the runner would get a turn.
+HEAD_START_MS = ANSWER_MS = 1.0
 AT_LEAST = 0  # CU_STREAM_WAIT_VALUE_GEQ
+GATE_BYTES = 4
 
 
-def gate_in(inputs: torch.Tensor) -> torch.Tensor:
-    """The last word of the slack behind a runner's inputs."""
-    return inputs[-4:].view(torch.int32)
+def spin(ms: float) -> None:
+    torch.cuda._sleep(int(ms * _cycles_per_ms()))
+
+
+@functools.cache
+def _cycles_per_ms() -> int:
+    return torch.cuda.get_device_properties(0).clock_rate
+
+
+class Gate:
+    """The last word of the slack behind a runner's inputs.
+
+    It goes straight to the driver: the GPU may be idle, and then each microsecond looks like a lie.
+    """
+
+    def __init__(self, inputs: torch.Tensor, stream: torch.cuda.Stream) -> None:
+        self._address = c_uint64(inputs.data_ptr() + len(inputs) - GATE_BYTES)
+        self._stream = c_void_p(stream.cuda_stream)
+
+    def shut(self) -> None:
+        driver.call("cuStreamWriteValue32_v2", self._stream, self._address, 0, 0)
+
+    def wait(self) -> None:
+        driver.call("cuStreamWaitValue32_v2", self._stream, self._address, 1, AT_LEAST)
+
+    def open(self, after: torch.cuda.Event | None = None) -> None:
+        if after is not None:
+            driver.call("cuStreamWaitEvent", self._stream, c_void_p(after.cuda_event), 0)
+        driver.call("cuStreamWriteValue32_v2", self._stream, self._address, 1, 0)
 
 
 class CudaStopwatch(Stopwatch):
@@ -31,26 +60,25 @@ class CudaStopwatch(Stopwatch):
         self._aside = torch.cuda.Stream(priority=-1)
 
     def start(self, inputs: torch.Tensor) -> None:
-        self._gate = gate_in(inputs).zero_()
+        self._gate, self._gate_aside = Gate(inputs, torch.cuda.current_stream()), Gate(inputs, self._aside)
+        self._gate.shut()
+        spin(LEAD_MS)
         self._start.record()
 
     @contextmanager
     def runners_turn(self) -> Iterator[None]:
-        torch.cuda._sleep(HEAD_START_CYCLES)
-        self._queue("cuStreamWaitValue32_v2", torch.cuda.current_stream(), AT_LEAST)
+        spin(HEAD_START_MS)
+        self._gate.wait()
         self._passed.record()
-        torch.cuda._sleep(ANSWER_CYCLES)
+        spin(ANSWER_MS)
         try:
             yield
         finally:
             while not self._passed.query():  # it may have crashed, or be holding the gate shut
-                self._queue("cuStreamWriteValue32_v2", self._aside, 0)
+                self._gate_aside.open()
                 self._aside.synchronize()
 
     def stop(self) -> float:
         self._end.record()
         self._end.synchronize()
         return float(self._start.elapsed_time(self._end))
-
-    def _queue(self, operation: str, stream: torch.cuda.Stream, flags: int) -> None:
-        driver.call(operation, c_void_p(stream.cuda_stream), c_uint64(self._gate.data_ptr()), 1, flags)

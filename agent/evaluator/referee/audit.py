@@ -60,7 +60,7 @@ def _allowance(rounds: list[Round], device: Device) -> float:
     overheads = [each.control.overhead_ms for each in rounds]  # honest calls wait for their turn too
     deciles = quantiles(overheads, n=10)
     # A GPU is shared out in whole time slices, and one call may always wait for one more than another.
-    slices = median(overheads) if device.counts_microseconds else 0
+    slices = median(overheads) if device.counts_microseconds and often_busy(rounds) else 0
     return allowance + deciles[-1] - deciles[0] + slices
 
 

@@ -180,6 +180,7 @@ def _clean_environment() -> dict[str, str]:
         "PATH": search_path(),
         "PYTHONPATH": os.pathsep.join(import_paths),
         "PYTHONUSERBASE": site.getuserbase(),
+        "USER": "warpsmith",  # torch asks for a name, and a container's user may have none
         "PYTHONUTF8": "1",
         "LC_ALL": "C",  # plain ASCII diagnostics from compilers
         "GOMP_SPINCOUNT": "5000",  # on a busy CPU, a long spin keeps out the thread that it waits for
