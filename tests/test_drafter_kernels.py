@@ -12,7 +12,7 @@ from warpsmith.prompts import choose_language
 STATISTICS = [
     ((3, 70001), "x.logsumexp(1)"),
     ((3, 1500, 5), "self.batch_norm(x.transpose(1, 2))"),
-    ((3, 2100, 7), "x.var((0, 1)) + x.sum()"),
+    ((3, 2100, 7), "x.var((0, 1)) * x.abs().sum()"),  # a signed sum would cancel now and then
     ((3, 9, 37), "x.max(1).values - x.min(dim=1)[0]"),
     ((3, 6, 48, 176), "self.group_norm(x)"),
     ((3, 520), "self.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)) + x"),
