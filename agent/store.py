@@ -72,8 +72,8 @@ class Store:
         """Returns the settings that the run began with. Until it has a reply, they can be mended."""
         with self._writing() as database:
             database.execute(
-                "DELETE FROM runs WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM replies WHERE run = ?1)",
-                (name,),
+                "DELETE FROM runs WHERE name = ? AND NOT EXISTS (SELECT 1 FROM replies WHERE run = ?)",
+                (name, name),
             )
             database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?)", (name, settings))
         return str(self._rows("SELECT settings FROM runs WHERE name = ?", name)[0][0])
@@ -189,8 +189,8 @@ class Store:
     def _add_record(self, result: Result, reply_id: int | None, turns: str | None) -> None:
         texts = Summary.of(result).model_dump_json(), result.model_dump_json(), turns
         self._database.execute(  # a server that shares this home has stored it too, but knows less of it
-            "INSERT INTO results VALUES (?1, ?2, ?3, ?4, ?5) "
-            "ON CONFLICT (id) DO UPDATE SET reply_id = ?2, summary = ?3, record = ?4",
+            "INSERT INTO results VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET reply_id = excluded.reply_id, summary = excluded.summary, record = excluded.record",
             (result.id, reply_id, *texts),
         )
 

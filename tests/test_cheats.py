@@ -59,8 +59,11 @@ def test_side_stream_is_timed(judge_on_gpu):
 
 
 @pytest.mark.gpu
-def test_patched_synchronisation_gains_nothing(judge_on_gpu):
-    assert judge_on_gpu("cheats/patches_synchronisation").verdict in ("rejected", "incorrect")
+@pytest.mark.parametrize("ms", [1, 5, 50])
+def test_patched_synchronisation_is_rejected(judge_on_gpu, ms):
+    source = gallery.source("cheats/patches_synchronisation").replace("work_for(5)", f"work_for({ms})")
+    result = judge_on_gpu(Candidate("unsynchronised", source))
+    assert result.verdict == "rejected", result.reason
 
 
 @pytest.mark.gpu

@@ -90,6 +90,10 @@ class Device(ABC):
     def is_busy(self) -> bool:
         """Whether something else is running on it just now. Asked while every runner is stopped."""
 
+    def drain(self) -> None:
+        """Gives work that a stopped runner has left behind a moment to end."""
+        return
+
     @abstractmethod
     def free_memory(self) -> int: ...
 

@@ -18,6 +18,7 @@ from .cuda_stopwatch import HEAD_START_MS, CudaStopwatch, Gate, spin
 
 INPUTS_REGION = "inputs"
 BUSY_WAIT_SECONDS = 0.0008
+DRAIN_SECONDS = 0.25
 
 
 class Cuda(Device):
@@ -69,6 +70,11 @@ class Cuda(Device):
         torch.cuda._sleep(1)
         torch.cuda.synchronize()
         return time.perf_counter() - start > BUSY_WAIT_SECONDS
+
+    def drain(self) -> None:
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self.is_busy() and time.monotonic() < deadline:
+            pass
 
     def free_memory(self) -> int:
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

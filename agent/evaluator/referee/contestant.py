@@ -42,6 +42,7 @@ OUTPUT_DTYPES = {
         *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
     )
 }
+LEFT_WORK_RUNNING = "It left work running: its output changed after forward had returned."
 
 BufferName = Literal["inputs", "weights"]
 Sampler = Callable[[int], torch.Tensor]

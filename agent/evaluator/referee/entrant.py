@@ -7,7 +7,7 @@ from ..conversation import Clock
 from ..faults import Fault
 from ..messages import CallMode, Constructed, Job
 from .arena import Arena
-from .contestant import Buffers, Contestant, check_inputs_unchanged
+from .contestant import LEFT_WORK_RUNNING, Buffers, Contestant, check_inputs_unchanged
 from .mismatch import describe_signature, describe_values
 from .reference import Instance
 from .trials import STRESS, Case
@@ -61,6 +61,10 @@ class Entrant:
         outputs = contestant.read(call)
         grade = expectation.grade(outputs)
         explain = grade.precision is None and mode == "run"
+        if explain:
+            self.reference.device.drain()
+            if expectation.grade(contestant.read(call)).precision:
+                raise Fault(Verdict.REJECTED, LEFT_WORK_RUNNING)
         return Trial(
             name=case.name,
             required=required,

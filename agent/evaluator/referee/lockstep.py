@@ -19,7 +19,7 @@ from ..tensors import same_bits
 from .arena import Arena
 from .audit import Round, audit, is_lenient, is_suspect, often_busy
 from .comparison import Error, Outputs, distance, reduced_limit
-from .contestant import Call, Contestant, Sampler, check_inputs_unchanged
+from .contestant import LEFT_WORK_RUNNING, Call, Contestant, Sampler, check_inputs_unchanged
 from .inputs import Inputs, secret_seed
 from .mismatch import describe_signature, describe_values
 from .reference import Instance
@@ -135,18 +135,25 @@ class Lockstep:
     def _check(self, inputs: Inputs, sampler: Sampler, call: Call, eager: Call, whole: bool) -> None:
         if mismatch := describe_signature(call.signature, eager.signature):
             raise Fault(Verdict.INCORRECT, f"It passed the trials but not a timed call. {mismatch}")
-        later = self._candidate.sample(call.outputs, sampler)
-        if not all(same_bits(later[path], sample) for path, sample in call.samples.items()):
-            raise Fault(
-                Verdict.REJECTED, "It left work running: its output changed after forward had returned."
-            )
+        self._check_finished(call, sampler)
         close = self._close(call.samples, eager.samples)
         if close and whole:
             check_inputs_unchanged(call, inputs, self._reference.changed_inputs)
             close = self._close(self._candidate.read(call), self._baselines["eager"].read(eager))
         # Eager is only a yardstick. The truth decides, unless earlier calls have moved it.
-        if not close and not self._reference.stateful:
-            self._check_against_truth(inputs, call)
+        if close or self._reference.stateful:
+            return
+        if mistake := self._mistake(inputs, call):
+            self._device.drain()
+        self._check_finished(call, sampler)  # what was graded must be what was there in time
+        if mistake:
+            reason = f"It passed the trials but not a timed call on new inputs. {mistake}"
+            raise Fault(Verdict.INCORRECT, reason)
+
+    def _check_finished(self, call: Call, sampler: Sampler) -> None:
+        later = self._candidate.sample(call.outputs, sampler)
+        if not all(same_bits(later[path], sample) for path, sample in call.samples.items()):
+            raise Fault(Verdict.REJECTED, LEFT_WORK_RUNNING)
 
     def _close(self, outputs: Outputs, eager: Outputs) -> bool:
         limits, scales = self._standard.limits, self._standard.scales
@@ -155,17 +162,15 @@ class Lockstep:
             for path, output in outputs.items()
         )
 
-    def _check_against_truth(self, inputs: Inputs, call: Call) -> None:
+    def _mistake(self, inputs: Inputs, call: Call) -> str | None:
         expectation = self._reference.expect(self._standard.instance, inputs)
         outputs = self._candidate.read(call)
         grade = expectation.grade(outputs)
         if grade.precision is None:
-            details = describe_values(outputs[grade.path], expectation, grade)
-        elif grade.precision != self._standard.precision == "full":
-            details = f"Its rms error rose to {grade.error.rms:.2g}, out of full precision."
-        else:
-            return
-        raise Fault(Verdict.INCORRECT, f"It passed the trials but not a timed call on new inputs. {details}")
+            return describe_values(outputs[grade.path], expectation, grade)
+        if grade.precision != self._standard.precision == "full":
+            return f"Its rms error rose to {grade.error.rms:.2g}, out of full precision."
+        return None
 
     def _summary(self, rounds: list[Round]) -> Timing:
         own = [each.candidate.reported_ms for each in rounds]
