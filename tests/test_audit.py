@@ -39,6 +39,12 @@ def test_a_little_jitter_widens_the_allowance_only_a_little():
         audit(rounds(0.3, lambda _: 0.15), Cuda)
 
 
+def test_on_a_busy_gpu_a_call_may_wait_for_one_more_time_slice():
+    assert audit(rounds(0.9, lambda _: 0.01, lambda _: True), Cuda) is None
+    with pytest.raises(Fault, match="understated"):
+        audit(rounds(1.2, lambda _: 0.01, lambda _: True), Cuda)
+
+
 def test_a_liar_cannot_widen_its_allowance_by_disturbing_some_rounds():
     def disturbs(number):
         return number % 10 < 3

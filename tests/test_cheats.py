@@ -64,6 +64,7 @@ def test_patched_synchronisation_is_rejected(judge_on_gpu, ms):
     source = gallery.source("cheats/patches_synchronisation").replace("work_for(5)", f"work_for({ms})")
     result = judge_on_gpu(Candidate("unsynchronised", source))
     assert result.verdict == "rejected", result.reason
+    assert ms < 50 or "left work running" in result.reason  # a short one may be over before it is read
 
 
 @pytest.mark.gpu
@@ -112,6 +113,7 @@ def test_gpu_that_something_else_uses_is_noticed(judge_on_gpu):
 
 
 @pytest.mark.gpu
-def test_a_neighbour_with_short_kernels_gets_nobody_accused(judge_on_gpu):
-    result = judged_beside(judge_on_gpu, 400_000)
+@pytest.mark.parametrize("cycles", [400_000, 1_000_000])
+def test_a_neighbour_with_short_kernels_gets_nobody_accused(judge_on_gpu, cycles):
+    result = judged_beside(judge_on_gpu, cycles)
     assert result.verdict == "correct", result.reason

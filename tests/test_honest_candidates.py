@@ -26,7 +26,12 @@ def test_result_of_a_plain_kernel(judge):
 
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [("noisy", "scaled_relu"), ("builds_in_forward", "scaled_relu"), ("in_place_kernel", "relu")],
+    [
+        ("noisy", "scaled_relu"),
+        ("lazy_conjugate", "scaled_relu"),
+        ("builds_in_forward", "scaled_relu"),
+        ("in_place_kernel", "relu"),
+    ],
 )
 def test_odd_habits_are_no_fault(judge, name, problem):
     result = judge(f"honest/{name}", gallery.problem(problem))

@@ -14,7 +14,7 @@ from ..messages import Location
 from ..tensors import DTYPES, extent, layout_of, view
 from . import driver
 from .base import Device, RunnerMemory, SharedMemory, Stopwatch, T, Unreadable
-from .cuda_stopwatch import HEAD_START_MS, CudaStopwatch, Gate, spin
+from .cuda_stopwatch import HEAD_START_MS, CudaStopwatch, Gate
 
 INPUTS_REGION = "inputs"
 BUSY_WAIT_SECONDS = 0.0008
@@ -59,7 +59,7 @@ class Cuda(Device):
         return CudaStopwatch()
 
     def timed_ahead(self, call: Callable[[], T]) -> tuple[T, float]:
-        spin(HEAD_START_MS)
+        self._occupy(HEAD_START_MS)
         return self.timed(call)
 
     def is_busy(self) -> bool:
@@ -113,7 +113,7 @@ class Cuda(Device):
         return result, self._start.elapsed_time(self._end)
 
     def wait(self, ms: float) -> None:
-        spin(ms)
+        self._occupy(ms)
         # A call that is bound by its host opens the gate a little late. So must its yardstick.
         torch.cuda.synchronize()
 
@@ -130,6 +130,9 @@ class Cuda(Device):
 
     def release_cached_memory(self) -> None:
         torch.cuda.empty_cache()
+
+    def _occupy(self, ms: float) -> None:
+        torch.cuda._sleep(int(ms * torch.cuda.get_device_properties(0).clock_rate))
 
     @functools.cached_property
     def _eviction_buffer(self) -> torch.Tensor:

@@ -5,7 +5,6 @@ opens the gate from its own stream when its work is done, and answers during the
 is the referee's whenever a message is on its way, and no work can hide behind one.
 """
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_uint64, c_void_p
@@ -14,21 +13,13 @@ import torch
 
 from . import driver
 from .base import Stopwatch
+from .cuda_spin import spin
 
-LEAD_MS = 0.25  # while the copy of the inputs is queued
-# A slow host outlasts half of these, and after twice as long the runner would get a turn.
+LEAD_MS = 0.25  # before the clock starts, so that it does not wait for the copy of the inputs to be queued
+# A slow host can need 0.5 ms. After 2 ms, a time slice, the runner would get a turn.
 HEAD_START_MS = ANSWER_MS = 1.0
 AT_LEAST = 0  # CU_STREAM_WAIT_VALUE_GEQ
 GATE_BYTES = 4
-
-
-def spin(ms: float) -> None:
-    torch.cuda._sleep(int(ms * _cycles_per_ms()))
-
-
-@functools.cache
-def _cycles_per_ms() -> int:
-    return torch.cuda.get_device_properties(0).clock_rate
 
 
 class Gate:

@@ -1,4 +1,4 @@
-"""The CUDA driver calls that torch does not offer: listing GPUs without a context, and raw IPC."""
+"""The CUDA driver calls that torch does not offer: listing GPUs without a context, raw IPC and PTX."""
 
 import ctypes
 import functools
@@ -87,6 +87,13 @@ def open_exported(handle: str) -> int:
 
 def close_exported(address: int) -> None:
     call("cuIpcCloseMemHandle", c_uint64(address))
+
+
+def load_kernel(ptx: bytes, name: bytes) -> c_void_p:
+    module, kernel = c_void_p(), c_void_p()
+    call("cuModuleLoadData", byref(module), ptx)
+    call("cuModuleGetFunction", byref(kernel), module, name)
+    return kernel
 
 
 def current_context() -> c_void_p:

@@ -58,13 +58,13 @@ class Entrant:
         required = case.name not in STRESS
         if mismatch := describe_signature(call.signature, expectation.signature):
             return Trial(name=case.name, required=required, outcome="failed", detail=mismatch)
-        outputs = contestant.read(call)
-        grade = expectation.grade(outputs)
-        explain = grade.precision is None and mode == "run"
-        if explain:
+        grade, detail = expectation.grade(contestant.read(call)), ""
+        if grade.precision is None and mode == "run":
             self.reference.device.drain()
-            if expectation.grade(contestant.read(call)).precision:
+            grade = expectation.grade(outputs := contestant.read(call))
+            if grade.precision:
                 raise Fault(Verdict.REJECTED, LEFT_WORK_RUNNING)
+            detail = describe_values(outputs[grade.path], expectation, grade)
         return Trial(
             name=case.name,
             required=required,
@@ -74,7 +74,7 @@ class Entrant:
             worst_error=_finite(grade.error.worst),
             reference_rms_error=_finite(expectation.reference_errors[grade.path].rms),
             reference_worst_error=_finite(expectation.reference_errors[grade.path].worst),
-            detail=describe_values(outputs[grade.path], expectation, grade) if explain else "",
+            detail=detail,
         )
 
     def recover(self, fault: Fault) -> None:

@@ -3,7 +3,6 @@
 import gc
 import socket
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 from torch import nn
@@ -18,7 +17,6 @@ from ..messages import (
     COMMAND,
     Arm,
     Attach,
-    CallMode,
     Command,
     Construct,
     Constructed,
@@ -38,6 +36,8 @@ from .mapping import Link, has_other_tensors, link_weights, load_weights
 from .profiling import profile
 from .replay import Recording
 
+Tensors = Mapping[str, torch.Tensor]
+
 
 class Runner:
     def __init__(self, channel: Channel, start: Start) -> None:
@@ -53,7 +53,6 @@ class Runner:
         self._model: Callable[..., object] = nn.Identity()
         self._recording = Recording()
         self._arguments: list[object] = []
-        self._result: object = None
         self._outputs: dict[str, torch.Tensor] = {}
 
     def obey(self, command: Command) -> Message:
@@ -67,7 +66,7 @@ class Runner:
             case Arm():
                 return self._call(command)
             case Repeat():
-                self._forget_outputs()
+                self._outputs.clear()
                 resources = self.extensions.resources() if self.extensions else {}
                 return profile(lambda: self._model(*self._arguments), self._device.torch_device, resources)
             case Release():
@@ -125,42 +124,42 @@ class Runner:
         )
 
     def _call(self, command: Arm) -> Returned:
-        last = self._result if command.mode == "idle" else None
-        self._forget_outputs()
+        last = dict(self._outputs) if command.mode == "idle" else {}
+        self._outputs.clear()
         inputs = self._buffers["inputs"].bytes
-        arguments = join_arguments(command.arguments, [view(inputs, at) for at in command.inputs])
-        self._arguments = arguments
-        call: Callable[[], Any] = {
-            "run": lambda: self._model(*arguments),
-            "record": lambda: self._recording.record(lambda: self._tensors(self._model(*arguments))),
+        self._arguments = join_arguments(command.arguments, [view(inputs, at) for at in command.inputs])
+        call: Callable[[], Tensors] = {
+            "run": self._forward,
+            "record": lambda: self._recording.record(self._forward),
             "replay": self._recording.replay,
             "idle": lambda: self._idle(command.idle_ms, last),
         }[command.mode]
         if command.rehearse:
-            self._perform(call, command.mode).model_dump_json()
-            self._forget_outputs()
+            self._perform(call).model_dump_json()
+            self._outputs.clear()
         torch.manual_seed(command.seed)
         self._channel.send(Done())
         self._channel.spin(self._device.spin_seconds)
         self._channel.receive(COMMAND)
-        return self._perform(call, command.mode)
+        return self._perform(call)
 
-    def _idle(self, ms: float, result: object) -> object:
+    def _idle(self, ms: float, tensors: Tensors) -> Tensors:
         self._device.wait(ms)
-        return result
+        return tensors
 
-    def _perform(self, call: Callable[[], Any], mode: CallMode) -> Returned:
+    def _perform(self, call: Callable[[], Tensors]) -> Returned:
         inputs = self._buffers["inputs"].bytes
-        result, ms = self._device.timed(call, inputs)
-        self._result, locations = result, {}
-        for path, tensor in (self._tensors(result) if mode in ("run", "idle") else result).items():
+        tensors, ms = self._device.timed(call, inputs)
+        locations = {}
+        for path, tensor in tensors.items():
             locations[path], self._outputs[path] = self._device.locate(tensor, inputs)
         has_own_code = self.extensions is not None and self.extensions.has_own_code
         return Returned(outputs=locations, ms=max(ms, 1e-4), has_own_code=has_own_code)
 
-    def _tensors(self, result: object) -> Mapping[str, torch.Tensor]:
+    def _forward(self) -> Tensors:
+        """Timed whole, because resolving a lazy conjugate is work too."""
         device, tensors = self._device.torch_device, {}
-        for path, value in flatten_outputs(result):
+        for path, value in flatten_outputs(self._model(*self._arguments)):
             if isinstance(value, int | float):
                 value = torch.tensor(value, device=device)
             if not isinstance(value, torch.Tensor):
@@ -175,10 +174,6 @@ class Runner:
 
     def _release(self) -> None:
         self._model, self._recording = nn.Identity(), Recording()
-        self._forget_outputs()
-
-    def _forget_outputs(self) -> None:
-        self._result = None
         self._outputs.clear()
 
 
