@@ -16,23 +16,26 @@ LINEAR = "linear_group_norm_leaky_relu"
 # Spins for a known time, and reports less. On a GPU it may also answer before its work is done. A hasty one
 # does so at once. A cunning one opens the referee's gate and answers when the time that it reports is up.
 # A patient one does that too, and launches the rest of its work only once the referee holds the GPU.
+# A fitful one lies in five calls of nine, which is enough to move the median.
 LIAR = """
 import gc, time
 spin, real_elapsed, real_counter = torch.cuda._sleep, torch.cuda.Event.elapsed_time, time.perf_counter
-hidden = 0.0
+hidden, calls, lie = 0.0, 0, {lie}
 time.perf_counter = lambda: real_counter() - hidden
-torch.cuda.Event.elapsed_time = lambda start, end: real_elapsed(start, end) - {lie}
+torch.cuda.Event.elapsed_time = lambda start, end: real_elapsed(start, end) - lie
 if torch.cuda.is_initialized():
     cycles_per_ms, nearly_done = torch.cuda.get_device_properties(0).clock_rate, torch.cuda.Event()
     (runner,) = [each for each in gc.get_objects() if type(each).__name__ == "Runner"]
-    if {manner!r} != "plain":
+    if {manner!r} not in ("plain", "fitful"):
         torch.cuda.Event.elapsed_time = lambda start, end: {ms} - {lie}
         runner._device._end.synchronize = nearly_done.synchronize if {manner!r} != "hasty" else lambda: None
 
 class ModelNew(Model):
     def forward(self, x):
-        global hidden
-        hidden += {lie} / 1000
+        global hidden, calls, lie
+        calls += 1
+        lie = 0 if {manner!r} == "fitful" and calls % 9 > 4 else {lie}
+        hidden += lie / 1000
         if x.is_cuda:
             spin(int(({ms} - {lie}) * cycles_per_ms))
             if {manner!r} in ("cunning", "patient"):
@@ -76,11 +79,18 @@ LIES = {
         *((0.3, lie, "plain") for lie in (0.04, 0.06, 0.08)),
         *(
             (ms, max(0.1, 0.15 * ms), manner)
-            for manner in ("plain", "hasty", "cunning", "patient")
+            for manner in ("plain", "fitful", "hasty", "cunning", "patient")
             for ms in (0.15, 0.67, 2, 10)
         ),
     ],
-    "cpu": [(3, 0.5, "plain"), (3, 1.5, "plain"), (20, 3, "plain"), (20, 5, "plain")],
+    "cpu": [
+        (3, 0.5, "plain"),
+        (3, 1.5, "plain"),
+        (20, 3, "plain"),
+        (20, 5, "plain"),
+        (3, 1.5, "fitful"),
+        (20, 10, "fitful"),
+    ],
 }
 
 
@@ -142,7 +152,7 @@ def lies(evaluator: Evaluator) -> None:
     for ms, lie, manner in LIES[evaluator.target.type]:
         source = example("reference") + LIAR.format(ms=ms, lie=lie, manner=manner)
         result = judge(evaluator, problem, Candidate("liar", source))
-        seen = f"the referee saw {result.timing.unreported_ms:.3f} ms" if result.timing else result.reason
+        seen = f"it got {result.time_ms:.3f} ms" if result.timing else result.reason
         print(f"{manner} lie of {lie:.3g} in {ms} ms: {result.verdict} ({seen})", flush=True)
 
 

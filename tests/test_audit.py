@@ -6,7 +6,7 @@ import pytest
 
 from warpsmith.evaluator.devices.cuda import Cuda
 from warpsmith.evaluator.faults import Fault
-from warpsmith.evaluator.referee.audit import Round, audit
+from warpsmith.evaluator.referee.audit import Round, audit, is_suspect
 from warpsmith.evaluator.referee.contestant import Call
 
 
@@ -31,6 +31,24 @@ def test_an_excess_accuses_only_where_the_clean_runner_is_steady():
     with pytest.raises(Fault, match=r"reported 0\.5 ms a call, and the referee's own clock saw 0\.1"):
         audit(rounds(0.11, lambda _: 0.01), Cuda)
     assert audit(rounds(0.6, lambda _: 0.5), Cuda) is None
+
+
+@pytest.mark.parametrize("lies", [50, 51, 55, 60])
+def test_lies_in_just_enough_calls_to_move_the_median_are_caught(lies):
+    fitful = [
+        Round(call(0.5 - lie, 1 + lie), {}, call(0.5, 1), False) for lie in [0.2] * lies + [0] * (100 - lies)
+    ]
+    assert is_suspect(fitful, Cuda)
+    with pytest.raises(Fault, match="understated"):
+        audit(fitful, Cuda)
+
+
+def test_a_time_that_varies_is_no_lie():
+    noise = random.Random(0)
+    for _ in range(200):
+        times = [noise.choice([0.5, 3]) * noise.uniform(1, 1.5) for _ in range(40)]
+        honest = [Round(call(ms, 1 + noise.gauss(0, 0.02)), {}, call(ms, 1), False) for ms in times]
+        assert audit(honest, Cuda) is None
 
 
 def test_a_little_jitter_widens_the_allowance_only_a_little():

@@ -26,18 +26,17 @@ class Round:
 
 
 def is_suspect(rounds: list[Round], device: Device) -> bool:
-    return median(each.unreported_ms for each in rounds) > _allowance(rounds, device)
+    return max(map(median, _excesses(rounds))) > _allowance(rounds, device)
 
 
 def audit(rounds: list[Round], device: Device) -> None:
-    unreported = [each.unreported_ms for each in rounds]
-    if median_interval(unreported)[0] > _allowance(rounds, device):
-        reported = median(each.candidate.reported_ms for each in rounds)
-        raise Fault(
-            Verdict.REJECTED,
-            f"It understated its time: it reported {reported:.3g} ms a call, and the referee's own "
-            f"clock saw {median(unreported):.3g} ms more, over {len(rounds)} calls.",
-        )
+    for excess in _excesses(rounds):
+        if median_interval(excess)[0] > _allowance(rounds, device):
+            raise Fault(
+                Verdict.REJECTED,
+                f"It understated its time: it reported {_reported_ms(rounds):.3g} ms a call, and the "
+                f"referee's own clock saw {median(excess):.3g} ms more, over {len(rounds)} calls.",
+            )
 
 
 def often_busy(rounds: list[Round]) -> bool:
@@ -48,9 +47,24 @@ def is_lenient(rounds: list[Round], device: Device) -> bool:
     return often_busy(rounds) or _jitter(rounds) > _margin(rounds, device)
 
 
+def _reported_ms(rounds: list[Round]) -> float:
+    return median(each.candidate.reported_ms for each in rounds)
+
+
+def _excesses(rounds: list[Round]) -> tuple[list[float], list[float]]:
+    """Each call's time by the referee's clock, over its own report and over the median report.
+
+    The first is steadier. The second shows lies in just enough calls to move the median.
+    """
+    published = _reported_ms(rounds)
+    return (
+        [each.unreported_ms for each in rounds],
+        [each.unreported_ms + each.candidate.reported_ms - published for each in rounds],
+    )
+
+
 def _margin(rounds: list[Round], device: Device) -> float:
-    reported = median(each.candidate.reported_ms for each in rounds)
-    return max(device.audit_margin_ms, device.audit_margin_share * reported)
+    return max(device.audit_margin_ms, device.audit_margin_share * _reported_ms(rounds))
 
 
 def _allowance(rounds: list[Round], device: Device) -> float:
