@@ -14,6 +14,7 @@ from ..messages import Location
 from ..tensors import DTYPES, extent, layout_of, view
 from . import driver
 from .base import Device, RunnerMemory, SharedMemory, Stopwatch, T, Unreadable
+from .cuda_spin import spin
 from .cuda_stopwatch import HEAD_START_MS, CudaStopwatch, Gate
 
 INPUTS_REGION = "inputs"
@@ -59,7 +60,7 @@ class Cuda(Device):
         return CudaStopwatch()
 
     def timed_ahead(self, call: Callable[[], T]) -> tuple[T, float]:
-        self._occupy(HEAD_START_MS)
+        spin(HEAD_START_MS)
         return self.timed(call)
 
     def is_busy(self) -> bool:
@@ -113,7 +114,7 @@ class Cuda(Device):
         return result, self._start.elapsed_time(self._end)
 
     def wait(self, ms: float) -> None:
-        self._occupy(ms)
+        spin(ms)
         # A call that is bound by its host opens the gate a little late. So must its yardstick.
         torch.cuda.synchronize()
 
@@ -130,9 +131,6 @@ class Cuda(Device):
 
     def release_cached_memory(self) -> None:
         torch.cuda.empty_cache()
-
-    def _occupy(self, ms: float) -> None:
-        torch.cuda._sleep(int(ms * torch.cuda.get_device_properties(0).clock_rate))
 
     @functools.cached_property
     def _eviction_buffer(self) -> torch.Tensor:
