@@ -37,12 +37,16 @@ def total_memory() -> int:
     return total
 
 
+def default_process_memory() -> int:
+    """Leaves the rest of the machine enough to report the excess."""
+    return total_memory() * 3 // 4
+
+
 def process_memory() -> int:
-    """By default, leaves the rest of the machine enough to report the excess."""
     chosen = os.environ.get(MEMORY_VARIABLE, "")
     if chosen and not (chosen.isdecimal() and int(chosen)):
         raise WarpsmithError(f"{MEMORY_VARIABLE} must be a whole number of GiB, not {chosen!r}.")
-    return int(chosen) << 30 if chosen else total_memory() * 3 // 4
+    return int(chosen) << 30 if chosen else default_process_memory()
 
 
 def out_of_memory_kills() -> int:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +13,7 @@ from warpsmith.evaluator.build.builder import Builder
 from warpsmith.evaluator.build.cache import BuildCache
 from warpsmith.evaluator.build.fast.runtime import KEPT_RUNTIMES, LIBRARY, VOCABULARY, Prepared, Runtime
 from warpsmith.evaluator.messages import BuildRequest, Built
+from warpsmith.evaluator.workshop import Workshop
 
 PREPARED = Prepared(files={LIBRARY: b"library", VOCABULARY: b"{}"})
 
@@ -94,3 +96,11 @@ def test_a_failed_preparation_falls_back_and_says_why(build_workshop, empty_cach
     built, record = builder.build(unseen_request(no_implicit_headers=True), Options())
     assert built.library and record.path == "stock"
     assert "could not be prepared" in record.fallback and "no such runtime" in record.fallback
+
+
+def test_a_candidates_memory_limit_does_not_bind_the_preparation(build_workshop, empty_cache, monkeypatch):
+    monkeypatch.setenv("WARPSMITH_MEMORY_GIB", "1")
+    workshop = Workshop(build_workshop.targets, sandbox=True)
+    with closing(workshop.zygote):
+        built, record = workshop.builder.build(unseen_request(), Options())
+    assert built.library and (record.path, record.fallback) == ("fast", None)

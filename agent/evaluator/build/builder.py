@@ -97,11 +97,13 @@ class Builder:
         toolchain = self._toolchain.model_copy(update={} if is_native else {"processor": ""})
         return Order(request=request, toolchain=toolchain, headers=headers, runtime=runtime)
 
-    def _spawn(self) -> Process:
-        return self._zygote.spawn("compiler", self._policy, {"CUDA_VISIBLE_DEVICES": ""})
+    def _spawn(self, memory: int | None = None) -> Process:
+        policy = self._policy and self._policy.model_copy(update={"memory": memory})
+        return self._zygote.spawn("compiler", policy, {"CUDA_VISIBLE_DEVICES": ""})
 
     def _prepare(self, preparation: Preparation) -> Prepared:
-        with self._spawn() as process:
+        # It is our own code, and needs more memory than a user may allow a candidate.
+        with self._spawn(limits.default_process_memory()) as process:
             deadline = time.monotonic() + limits.BUILD_SECONDS
             try:
                 process.channel.send(preparation, deadline)

@@ -19,6 +19,7 @@ class Policy(BaseModel):
     gpu: bool = False
     own_sockets: bool = False  # may connect to its own Unix sockets, which takes namespaces
     nests: bool = False  # may confine, stop and read processes of its own
+    memory: int | None = None  # bytes, in place of a candidate's limit
 
 
 class Launch(BaseModel):

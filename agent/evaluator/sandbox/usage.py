@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import limits
 
 
-def exceeded_limit(scratch: Path, output_bytes: int) -> str | None:
+def exceeded_limit(scratch: Path, output_bytes: int, memory: int) -> str | None:
     """The limit, in words, that the caller's descendants are over."""
     processes = descendants(os.getpid())
     if len(processes) > limits.PROCESSES:
@@ -20,8 +20,8 @@ def exceeded_limit(scratch: Path, output_bytes: int) -> str | None:
     if output_bytes > limits.OUTPUT_BYTES:
         return f"{limits.OUTPUT_BYTES >> 20} MiB of printed output"
     mapped = sum(status["RssAnon"] + status["RssShmem"] + status["VmSwap"] for status in statuses) << 10
-    if max(mapped, _nameless_files(processes)) > limits.process_memory():
-        return f"{limits.process_memory() / 2**30:.1f} GiB of memory"
+    if max(mapped, _nameless_files(processes)) > memory:
+        return f"{memory / 2**30:.1f} GiB of memory"
     if _disk_use(scratch) >= limits.DISK_BYTES:
         return f"{limits.DISK_BYTES >> 30} GiB of files"
     return None

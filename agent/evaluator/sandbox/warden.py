@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..channel import SMALL_MESSAGES, Channel, ChannelClosed
+from ..limits import process_memory
 from . import namespaces
 from .confinement import confine
 from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_PDEATHSIG, PR_SET_PTRACER, prctl
@@ -129,7 +130,8 @@ class Warden:
             if dismissed or status is not None:
                 return Ending(status=status)
             if self._launch.policy and time.monotonic() >= next_check:
-                if limit := exceeded_limit(self._scratch, self._output_bytes):
+                memory = self._launch.policy.memory or process_memory()
+                if limit := exceeded_limit(self._scratch, self._output_bytes, memory):
                     return Ending(exceeded=limit)
                 next_check = time.monotonic() + CHECK_SECONDS
 
