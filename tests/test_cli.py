@@ -57,7 +57,7 @@ def test_from_a_reply_to_the_leaderboard_at_full_size(cli, endpoint):
     record = next(record for record in records if record["label"] == "scripted")
     assert (done.returncode, record["size"], record["eligible"]) == (0, "full", True), record["reason"]
     assert list(record["speedup"]) == ["eager", "compile", "curated"], record["notes"]
-    assert record["id"] in cli("leaderboard").stdout
+    assert record["id"] in cli("leaderboard", record["problem"]).stdout
 
 
 def test_evaluate_prints_a_record_for_each_candidate_in_order(cli, tmp_path):
