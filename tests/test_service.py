@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -13,9 +12,10 @@ from contextlib import closing
 import gallery
 import httpx
 import pytest
+from browsing import chromium
 from endpoint import writes
 from live_models import Norm, activations
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from processes import eventually
 from serving import TOKEN, Server, sent
 
@@ -78,10 +78,8 @@ def test_from_a_reply_to_the_live_leaderboard(server):
         assert browser.post("/v1/jobs", json={"problem": "group_norm"}).status_code == 401
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="No chromium on PATH.")
 def test_a_browser_gets_in_with_the_token_as_its_password(server):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
         page = browser.new_page(http_credentials={"username": "anyone", "password": TOKEN})
         page.goto(server.url)
         expect(page.locator("#problems")).to_be_visible(timeout=30_000)

@@ -3,13 +3,13 @@
 import functools
 import random
 import shlex
-import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import gallery
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import chromium
+from playwright.sync_api import expect
 from records import FAILED, origin, result, stored
 
 from warpsmith import WarpsmithError
@@ -63,10 +63,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("No chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
