@@ -119,10 +119,12 @@ def take_gradients(weights: Tensors) -> dict[str, torch.Tensor]:
 def saved_tensors() -> Iterator[list[torch.Tensor]]:
     """Collects what autograd saves for the backward pass while it is entered: a tensor for each storage."""
     saved: list[torch.Tensor] = []
+    storages: set[torch.UntypedStorage] = set()
 
     def note(x: torch.Tensor) -> torch.Tensor:
         x = x.detach()
-        if x.layout == torch.strided and all(x.untyped_storage() is not y.untyped_storage() for y in saved):
+        if x.layout == torch.strided and x.untyped_storage() not in storages:
+            storages.add(x.untyped_storage())
             saved.append(x)
         return x
 
