@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ class _Run(fx.Interpreter):
 
     def __init__(self, module: fx.GraphModule, survey: "Survey", lengths: Lengths) -> None:
         super().__init__(module)
-        self.lengths, self._now, self._watchers = lengths, survey.examples.now, survey.watchers
+        self.lengths, self._now, self._watchers = lengths, survey.now, survey.watchers
         self.seconds: dict[fx.Node, float] = {}
         self.shapes: dict[fx.Node, torch.Size] = {}
 
@@ -85,8 +86,8 @@ class Survey:
         self._lengths: Lengths = {}
         self._traced = traced(examples.module, self._backend, examples.dynamic, name, for_kernels=True)
         self._run()  # Dynamo learns which other sizes vary, and the caches warm
-        self._runs = self._run()
-        for run, again in zip(self._runs, self._run(), strict=False):  # or one stall would decide the shares
+        self._runs, repeats = self._run(timed=True), self._run(timed=True)
+        for run, again in zip(self._runs, repeats, strict=False):  # or one stall would decide the shares
             run.seconds = {node: min(x, again.seconds.get(node, x)) for node, x in run.seconds.items()}
         self._seconds = sum(sum(run.seconds.values()) for run in self._runs)
         self.regions = [
@@ -135,12 +136,15 @@ class Survey:
             dimensions[name] = dimension.model_copy(update={"low": low, "high": high})
         group.signature = signature.model_copy(update={"dimensions": dimensions})
 
-    def _run(self) -> list[_Run]:
+    def _run(self, *, timed: bool = False) -> list[_Run]:
+        """Runs the examples. Only if it is `timed` does each node wait for the device."""
+
         def forward(*args: Any, **kwargs: Any) -> Any:
             self._lengths = lengths_of(args, kwargs)
             return self._traced(*args, **kwargs)
 
         self._latest: list[_Run] = []
+        self.now: Callable[[], float] = self.examples.now if timed else perf_counter
         self.examples.run(forward)
         return self._latest
 
