@@ -38,6 +38,11 @@ struct In {
     if constexpr (kOnGpu) return is_inside ? in_register(values[offset]) : 0;  // a predicate costs less than an address
     else return in_register(values[is_inside ? offset : 0]);
   }
+  // The same, where each vector is inside if its first lane is. At one address their loads can be joined.
+  WARPSMITH_INLINE auto nearest(Index start, Index size, Index lane) const {
+    if constexpr (kOnGpu) return (*this)(uint64_t(start) < uint64_t(size) ? start : 0, lane);
+    else return nearest(start + lane, size);  // a CPU takes more lanes at once
+  }
 };
 
 WARPSMITH_INLINE float padded(float value, Index position, Index extent, float padding) {

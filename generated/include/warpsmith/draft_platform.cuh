@@ -39,4 +39,10 @@ WARPSMITH_INLINE float log(float x) { return logf(x); }
 WARPSMITH_INLINE float rsqrt(float x) { return rsqrtf(x); }
 WARPSMITH_INLINE float maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
 
+// The same in one instruction instead of four, for values that have all been loaded.
+WARPSMITH_INLINE float loaded_maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 }  // namespace warpsmith::draft

@@ -33,6 +33,7 @@ WARPSMITH_INLINE float rsqrt(float x) { return 1 / sqrtf(x); }
 WARPSMITH_INLINE float maximum(float a, float b) {
   return __builtin_bit_cast(float, __builtin_bit_cast(int32_t, a > b ? a : b) | -int32_t(a != a));
 }
+WARPSMITH_INLINE float loaded_maximum(float a, float b) { return maximum(a, b); }
 
 WARPSMITH_INLINE float exp(float x) {
   const float root = cpu::exponential(x / 2);  // its square overflows and underflows where eˣ does

@@ -28,7 +28,7 @@ struct Plus {
   WARPSMITH_INLINE float operator()(float a, float b) const { return a + b; }
 };
 struct Larger {
-  WARPSMITH_INLINE float operator()(float a, float b) const { return maximum(a, b); }
+  WARPSMITH_INLINE float operator()(float a, float b) const { return loaded_maximum(a, b); }
 };
 
 // What a normalisation needs to know of its row.
@@ -57,7 +57,7 @@ struct Extreme {
   WARPSMITH_INLINE static Extreme of(const Values& values) {
     return {values.fold(-INFINITY, Larger{}, [](float x) { return kSign * x; })};
   }
-  WARPSMITH_INLINE Extreme merged(Extreme other) const { return {maximum(largest, other.largest)}; }
+  WARPSMITH_INLINE Extreme merged(Extreme other) const { return {loaded_maximum(largest, other.largest)}; }
   WARPSMITH_INLINE float value() const { return kSign * largest; }
 };
 using Greatest = Extreme<1>;

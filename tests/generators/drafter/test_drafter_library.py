@@ -137,8 +137,12 @@ LAYERS = {
     "channels_last": (
         LARGE,
         "bfloat16",
-        ["narrow = nn.Conv2d(11, 8, 2)", "wide = nn.Conv3d(70, 8, 1)"],
-        [((11, 17, 19), "self.narrow(x).relu()"), ((70, 3, 5, 9), "self.wide(x).tanh()")],
+        ["narrow = nn.Conv2d(11, 8, 2)", "wide = nn.Conv3d(70, 8, 1)", "point = nn.Conv2d(12, 12, 1)"],
+        [
+            ((11, 17, 19), "self.narrow(x).relu()"),
+            ((70, 3, 5, 9), "self.wide(x).tanh()"),
+            ((12, 7, 9), "self.point(x) + x + self.point(F.max_pool2d(x, 3, 1, 1))"),
+        ],
         {"channels_last"},
     ),
     "half_products": (

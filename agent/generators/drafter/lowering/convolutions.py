@@ -58,6 +58,8 @@ def _by_cudnn(values: Values, node: fx.Node, spatial: int) -> Buffer:
         code = f"{{}}.contiguous(memory_format={MEMORY_FORMATS[rank]})"
         if images.order != channels_last(rank):
             images = values.shared.setdefault((images, code), _with_channels_last(values, images, code))
+        if isinstance(images, Repacked):  # a pool or a residual that follows is then in that format too
+            values.exprs[arguments["input"]] = images.whole
         weight = arranged(weight, "channels_last", code, weight.shape)
         weight.is_kept = True
     call = values.call(node, input=images, weight=weight, bias=None)
