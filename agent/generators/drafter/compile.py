@@ -1,5 +1,9 @@
 """Runs the drafter's stages: trace, lower, schedule and write."""
 
+from collections.abc import Iterator
+from functools import partial
+from statistics import mean
+
 from ...data.problem import Problem
 from ...text import shorten
 from .buffers import ExternKernel, Repacked
@@ -9,7 +13,12 @@ from .ir import Buffer
 from .lowering.walk import KNOWN, lower
 from .outcome import Draft, Outcome, Undraftable
 from .plans import Plan, plans_for
+from .scheduling.kernels import Step
 from .scheduling.schedule import schedule
+from .sizes import product, typical
+
+MANY_STEPS = 24  # below which the evaluator's head start, like a real pipeline's, hides their launches
+SMALL_OUTPUT = 1 << 24  # elements, which a GPU writes in about the time of a launch from Python
 
 
 def draft(problem: Problem, *, cuda: bool) -> Outcome:
@@ -23,8 +32,8 @@ def draft(problem: Problem, *, cuda: bool) -> Outcome:
         traced = trace(problem, known=KNOWN)
         for plan in plans_for(cuda=cuda):
             try:
-                found = _draft(problem, traced, plan)
-                drafts.setdefault(found.source, found)
+                for found in _drafts(problem, traced, plan):
+                    drafts.setdefault(found.source, found)
             except Undraftable as error:
                 reasons.append(str(error))
     except Undraftable as error:
@@ -34,7 +43,7 @@ def draft(problem: Problem, *, cuda: bool) -> Outcome:
     return Outcome(drafts=list(drafts.values()), reason="" if drafts else reasons[0])
 
 
-def _draft(problem: Problem, traced: Trace, plan: Plan) -> Draft:
+def _drafts(problem: Problem, traced: Trace, plan: Plan) -> Iterator[Draft]:
     outputs, writes = lower(traced, plan)
     steps = schedule([*(x for x in outputs if isinstance(x, Buffer)), *writes], plan)
     theirs = [step for step in steps if isinstance(step, ExternKernel)]
@@ -42,4 +51,19 @@ def _draft(problem: Problem, traced: Trace, plan: Plan) -> Draft:
     if all(isinstance(step, ExternKernel) or isinstance(step.output, Repacked) for step in steps):
         found = f"PyTorch keeps {', '.join(left)}" if left else "it computes nothing"
         raise Undraftable(f"there is nothing to fuse: {found}")
-    return Draft(layout=plan.name, source=write(problem, traced, steps, outputs, cuda=plan.cuda), left=left)
+    written = partial(write, problem, traced, steps, outputs, cuda=plan.cuda)
+    yield Draft(layout=plan.name, source=written(replays=False), left=left)
+    if plan.cuda and not writes and _gains_from_a_graph(problem, steps):
+        yield Draft(layout=f"{plan.name}_graph", source=written(replays=True), left=left)
+
+
+def _gains_from_a_graph(problem: Problem, steps: list[Step]) -> bool:
+    """Says whether the GPU would wait for the host to launch the steps, in a model that is called alone.
+
+    A problem with real data is part of a larger model, whose own graph serves better. One with declared
+    sizes would need a graph for each.
+    """
+    if problem.real_data or problem.dimensions or len(steps) < MANY_STEPS:
+        return False
+    outputs = (step if isinstance(step, ExternKernel) else step.output for step in steps)
+    return mean(typical(product(each.shape)) for each in outputs) < SMALL_OUTPUT

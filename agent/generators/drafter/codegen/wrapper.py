@@ -21,8 +21,10 @@ FEW_STEPS = 8  # beyond which `forward` frees each tensor after its last use
 EXTREME_TALLIES = {"Exponentials", "Greatest", "Least"}
 
 
-def write(problem: Problem, trace: Trace, steps: list[Step], outputs: list[Any], *, cuda: bool) -> str:
-    """Returns the source of the candidate that runs `steps`."""
+def write(
+    problem: Problem, trace: Trace, steps: list[Step], outputs: list[Any], *, cuda: bool, replays: bool
+) -> str:
+    """Returns the source of the candidate that runs `steps`, from a CUDA graph if it `replays`."""
     extension = Extension(trace.dimensions, cuda=cuda)
     forward = _Forward(steps, extension)
     statements = list(forward.statements(kept=outputs))
@@ -32,6 +34,7 @@ def write(problem: Problem, trace: Trace, steps: list[Step], outputs: list[Any],
     written = TEMPLATES.get_template("draft.py.jinja").render(
         dtype=problem.dtype,
         cuda=cuda,
+        replays=replays,
         extension=extension,
         headers=sorted({step.header for step in steps if isinstance(step, LibraryKernel)}),
         finds_extremes=bool(tallies & EXTREME_TALLIES),
