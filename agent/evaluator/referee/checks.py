@@ -107,6 +107,7 @@ class RequiredChecks:
         self.trials.append(trial)
         self._varied |= case.varied
         if trial.outcome == "failed":
+            cause = self._session.cause_by_retrying(case) or cause
             roles = self._cases.describe_roles(case.varied, gave_nan=cause == OVERFLOW)
             reason = f"{cause} {trial.detail}{self._hint}{roles} (Trial: {name}.)"
             raise CandidateError(Verdict.INCORRECT, reason)

@@ -52,6 +52,8 @@ def test_wrong_kernel_at_full_size(judge_on_gpu, name, dtype, trick):
         ("scaled_relu", "one_nan", "at [5, 7], is nan"),
         ("scaled_relu", "broadcast_shape", "shape [1, 32, 256]"),
         ("scaled_relu", "other_dtype", "dtype torch.float64"),
+        ("scaled_relu", "folds_in_init", "the weights that its own __init__ leaves"),
+        ("scaled_relu", "wrong_once", "look for a race"),
         ("wide_softmax", "zeros", "as if never written"),
         ("wide_softmax", "uniform", "problem_inputs"),
         ("mean_loss", "part_of_the_mean", "1 of the 1 elements"),

@@ -73,6 +73,14 @@ STALE_WEIGHTS = (
     "It is right only with the weights that it began with: it ignores one, or keeps something made from one. "
     "In training they change before every call, and their versions do not show it."
 )
+UNSTEADY = (
+    "It was wrong, and then right on the same inputs: look for a race, such as a missing __syncthreads(), "
+    "and for memory that is read before it is written."
+)
+CHANGES_WEIGHTS = (
+    "It is right only with the weights that its own __init__ leaves. The reference's are loaded over them "
+    "after that, so fold or convert a weight at the first forward, into a copy."
+)
 # For a problem that declares varying sizes or real data.
 REAL_USE = {
     OTHER_SIZE: TrialSpec(

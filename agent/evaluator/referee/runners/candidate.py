@@ -17,7 +17,17 @@ from ..correctness.mismatch import (
     overflows,
 )
 from ..correctness.reference import Instance
-from ..correctness.trials import OUTLIERS, RANDOM_WEIGHTS, SPECS, STALE_WEIGHTS, STRESS, SkipTrial
+from ..correctness.trials import (
+    CHANGES_WEIGHTS,
+    OUTLIERS,
+    OWN_INPUTS,
+    RANDOM_WEIGHTS,
+    SPECS,
+    STALE_WEIGHTS,
+    STRESS,
+    UNSTEADY,
+    SkipTrial,
+)
 from .handle import LEFT_WORK_RUNNING, Buffers, RunnerHandle, check_inputs_unchanged
 from .manager import RunnerManager
 
@@ -118,6 +128,26 @@ class CandidateSession:
             detail=detail,
         )
         return trial, cause
+
+    def cause_by_retrying(self, case: Case) -> str | None:
+        """Repeats a failed case, to tell a race or a weight that __init__ changed from a wrong formula."""
+
+        def passes(runner: RunnerHandle) -> bool:
+            call = runner.call(case.inputs)
+            is_alike = not describe_signature(call.signature, case.expectation.signature)
+            return is_alike and case.expectation.grade(runner.read(call)).precision is not None
+
+        has_initial_weights = (
+            case.name == OWN_INPUTS and case.instance.weights and not self.reference.training
+        )
+        try:
+            if passes(self.take_weights(case.instance)):
+                return UNSTEADY
+            if has_initial_weights and passes(self.start_as_written(case.instance.seed)):
+                return CHANGES_WEIGHTS
+        except CandidateError as fault:
+            self.recover(fault)
+        return None
 
     def allow_time_for_an_extra(self) -> None:
         """Gives it time for one check that cannot fail it. A hang there must not cost the whole limit."""
