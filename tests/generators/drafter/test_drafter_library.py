@@ -107,11 +107,14 @@ LAYERS = {
             "each = nn.Conv2d(6, 6, (3, 2), (2, 1), 1, groups=6)",
             "odd = nn.Conv2d(3, 4, 2)",
             "patches = nn.Conv2d(3, 256, 8, 8)",
+            "back = nn.ConvTranspose2d(3, 6, 3)",
+            "trimmed = nn.ConvTranspose2d(6, 5, 5, padding=3, bias=False)",
         ],
         [
             ((3, 9, 7), "self.norm(self.first(x)).relu()", "(self.second(x) + x).tanh()"),
             ((3, 9, 7), "F.max_pool2d(self.first(x).relu(), 2)", "F.silu(self.each(x))"),
             ((3, 6, 6), "torch.cat([F.avg_pool2d(self.first(x), 2), self.odd(x)[..., ::2, ::2]], 1)"),
+            ((3, 9, 7), "self.trimmed(self.back(x).relu())"),
             ((3, 16, 8), "self.patches(x).flatten(2).transpose(1, 2).tanh()"),
         ],
         {"convolve", "reduce", "tf32_parts", "product"},
@@ -192,6 +195,10 @@ def test_library_is_called(drafter, name):
 def test_every_form_of_attention_is_recognised(drafter, name):
     _, _, _, cases, _ = LAYERS[name]
     assert sum(call.startswith("attend") for call in calls(boldest(drafter, name))) == len(cases)
+
+
+def test_transposed_convolution_at_a_stride_of_one_is_a_plain_one(drafter):
+    assert "conv_transpose2d" not in boldest(drafter, "convolutions").left
 
 
 @pytest.mark.slow

@@ -38,6 +38,8 @@ def lower(values: Values, node: fx.Node) -> Expr:
         if spatial == 2:
             result = _depthwise(values, node, windows) or _square(values, node, windows)
         result = result or _direct(values, node, windows)
+    elif name_of(node) == "conv_transpose2d" and len(shape) == 4:
+        result = _transposed(values, node)
     result = result or _by_cudnn(values, node, spatial).whole
     if not bias:
         return result
@@ -114,7 +116,15 @@ def _direct(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None
     return DirectConvolution("convolution", shape_of(node), torch.float32, images, weight, template).whole
 
 
-def _square(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None:
+def _transposed(values: Values, node: fx.Node) -> Expr | None:
+    """Returns a transposed convolution at a stride of 1 as a plain one, with its filters flipped."""
+    windows = [_window(axis, shape_of(node), arguments_of(node)) for axis in (2, 3)]
+    if any(x.step != 1 or typical(x.padding) >= typical(x.size) for x in windows):
+        return None
+    return _square(values, node, [x._replace(padding=x.size - 1 - x.padding) for x in windows], flipped=True)
+
+
+def _square(values: Values, node: fx.Node, windows: list[Window], *, flipped: bool = False) -> Expr | None:
     """Returns a dense convolution with square filters by the library, if it can win there."""
     arguments, shape = arguments_of(node), shape_of(node)
     size, stride, dilation, padding = settings = windows[0][2:]
@@ -124,11 +134,15 @@ def _square(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None
     if size == stride and size >= LEAST_PATCH and not padding:
         return _patches(values, node, size)
 
-    channels, is_large = shape_of(arguments["weight"])[1], typical(product(shape[2:])) >= LARGE_IMAGE
+    channels, is_large = shape_of(arguments["input"])[1], typical(product(shape[2:])) >= LARGE_IMAGE
     wins = is_large and typical(shape[1]) > typical(channels) if size == 1 else is_large or stride == 1
     if not (values.plan.ventures and wins and size in (1, 3, 5, 7) and stride in (1, 2) and padding <= size):
         return None
     images, weight = values.tensor(arguments["input"]), values.tensor(arguments["weight"])
+    if flipped:
+        code = "{}.flip(2, 3).transpose(0, 1).contiguous()"
+        weight = arranged(weight, "flipped", code, (shape[1], channels, size, size))
+        weight.is_kept = True
     call = "conv2d::Filters(source, setting ? conv2d::kTf32 : conv2d::kFloat32).tensors()"
     tf32 = ALLOWS_TF32 if typical(channels) >= MANY_CHANNELS else "False"
     filters = Repacked(
