@@ -17,7 +17,7 @@ from .scheduling.kernels import Step
 from .scheduling.schedule import schedule
 from .sizes import product, typical
 
-MANY_STEPS = 24  # below which the evaluator's head start, like a real pipeline's, hides their launches
+MANY_STEPS = 24  # fewer are launched while the GPU is still busy with earlier work
 SMALL_OUTPUT = 1 << 24  # elements, which a GPU writes in about the time of a launch from Python
 
 

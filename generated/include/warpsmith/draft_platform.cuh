@@ -41,8 +41,12 @@ WARPSMITH_INLINE float maximum(float a, float b) { return (a > b) | (a != a) ? a
 
 // The same in one instruction instead of four, for values that have all been loaded.
 WARPSMITH_INLINE float loaded_maximum(float a, float b) {
+#if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+#else
+  return maximum(a, b);
+#endif
 }
 
 }  // namespace warpsmith::draft

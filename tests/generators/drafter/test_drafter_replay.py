@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from support.chains import SIZES, problem_of
+from support.chains import problem_of
 from support.drafts import on_a_cpu
 
 MEMBERS = ["mix = nn.Conv2d(16, 16, 3, padding=1)"]
 LAYER = "(self.mix(x) / 4 + x).tanh()"
+VARYING = 'batch = 3\nVARYING = {"constant": "batch", "range": (1, 4)}'
 
 # Each call leaves a graph behind that would be wrong for the last, or an output that the last would spoil.
 MISUSE = """
@@ -52,7 +53,7 @@ def test_many_small_steps_get_a_graph_beside_each_plain_draft(drafter):
         pytest.param(chain(layers=2), "cuda", id="few steps"),
         pytest.param(chain(batch=1 << 16), "cuda", id="large steps"),
         pytest.param(
-            chain(batch="batch", header=SIZES.replace(', {"constant": "length", "range": (1, 300)}', "")),
+            chain(batch="batch", header=VARYING),
             "cuda",
             id="declared sizes",
         ),

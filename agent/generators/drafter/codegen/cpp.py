@@ -1,18 +1,12 @@
 """Writes the C++ statements that compute an expression."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from ..ir import BRANCH, POSITION, Buffer, Expr, Load, Op, Scalar
-from ..layouts import Axis, Mode
-from ..sizes import Size, factor_code, product, size_code
-
-LANES = 4  # in a vector of floats, and the most that a reduction takes at once
-FEW_TERMS = 4  # in an offset, beyond which nvcc no longer sees that it is aligned
-
-Term = tuple[str, Size]  # an index's C++, and its stride
+from ..sizes import size_code
+from .offsets import offset_of
 
 
 @dataclass(frozen=True)
@@ -60,73 +54,14 @@ class Scope:
 
     def _element(self, load: Load, shift: str | None) -> str:
         """Returns the C++ that reads a load's element at the current indices and lane."""
-        layout = load.layout
-        has_neighbours = self.lane_axis is not None and layout.step(self.lane_axis) == 1
-        axes = [
-            _in_vectors(x) if has_neighbours and at == self.lane_axis else x
-            for at, x in enumerate(layout.axes)
-        ]
-        terms = [term for pair in zip(self.indices, axes, strict=False) for term in _terms(*pair)]
-        start = _factored(terms) if has_neighbours and len(terms) > FEW_TERMS else _products(terms)
-        start += [shift] if shift else []
-        if layout.offset != 0 or not start:
-            start.append(size_code(layout.offset))
-        lane = [] if self.lane_axis is None else _times("lane", layout.step(self.lane_axis))
+        offset = offset_of(load, self.indices, self.lane_axis, shift)
         if load.buffer is POSITION:
-            return f"Index({_sum(start + lane)})"
-        member = self.members[load.buffer]
-        if load.overhangs and has_neighbours and not shift and _is_aligned(load, terms):
-            read = f"{member}.nearest({_sum(start)}, {size_code(load.buffer.size)}, lane)"
-        elif load.overhangs:
-            read = f"{member}.nearest({_sum(start + lane)}, {size_code(load.buffer.size)})"
+            return f"Index({offset.whole})"
+        member, size = self.members[load.buffer], size_code(load.buffer.size)
+        if not load.overhangs:
+            read = f"{member}({', '.join([offset.start, *offset.lane])})"
+        elif offset.is_aligned:
+            read = f"{member}.nearest({offset.start}, {size}, lane)"
         else:
-            read = f"{member}({', '.join([_sum(start), *lane])})"
+            read = f"{member}.nearest({offset.whole}, {size})"
         return f"({read} != 0)" if load.type == "bool" else read
-
-
-def _in_vectors(axis: Axis) -> Axis:
-    """Splits an axis's last mode into vectors, as nvcc sees the alignment of `% 64` but not of `% 96`."""
-    extent = axis[-1].extent
-    if len(axis) == 1 or not isinstance(extent, int) or extent % LANES or extent.bit_count() == 1:
-        return axis
-    width = math.gcd(2 * LANES, extent)
-    return (*axis[:-1], Mode(extent // width, width), Mode(width, 1))
-
-
-def _terms(index: str, axis: Axis) -> list[Term]:
-    """Returns the terms whose sum is the offset of `index` along an axis."""
-    terms = []
-    for place, (extent, stride) in enumerate(axis):
-        inner = product(mode.extent for mode in axis[place + 1 :])
-        code = index if inner == 1 else f"{index} / {factor_code(inner)}"
-        terms.append((code if place == 0 else f"{code} % {factor_code(extent)}", stride))
-    return [(code, stride) for code, stride in terms if stride != 0]
-
-
-def _products(terms: list[Term]) -> list[str]:
-    return [text for term in terms for text in _times(*term)]
-
-
-def _factored(terms: list[Term]) -> list[str]:
-    """Returns the terms with a common factor taken out of all that have it, which shows their alignment."""
-    whole = [(code, stride) for code, stride in terms if isinstance(stride, int) and stride % LANES == 0]
-    factor = math.gcd(2 * LANES, *(int(stride) for _, stride in whole))
-    inner = _products([(code, stride // factor) for code, stride in whole])
-    return [
-        *_times(f"({_sum(inner)})", factor * bool(whole)),
-        *_products([x for x in terms if x not in whole]),
-    ]
-
-
-def _is_aligned(load: Load, terms: list[Term]) -> bool:
-    """Says whether only the lanes' own term moves it by part of a vector, and its buffer ends with one."""
-    sizes = [load.layout.offset, load.buffer.size, *(stride for _, stride in terms)]
-    return sum(size % LANES != 0 for size in sizes) == 1
-
-
-def _times(code: str, factor: Size) -> list[str]:
-    return [] if factor == 0 else [code if factor == 1 else f"{code} * {factor_code(factor)}"]
-
-
-def _sum(terms: list[str]) -> str:
-    return " + ".join(terms).replace("+ -", "- ")
