@@ -134,6 +134,10 @@ class Problem:
                 cause += ". A problem may import only installed packages, and modules in its own folder."
             elif NO_GPU.search(cause):
                 cause = "it asks for a GPU, and none is in use. Name no device there: Warpsmith chooses it."
+            elif self.size == "small" and self.small_source is None:
+                cause += (
+                    ". Only its batch was lowered for the small size: if others must follow, declare SMALL."
+                )
             raise ProblemError(f"The problem {self.name} fails{place}: {cause}") from None
 
     @property

@@ -37,6 +37,12 @@ def test_small_size_of_a_users_file_shrinks_the_batch(tmp_path, batch_name, rows
     assert load_problem(path, size="small").execute().get_inputs()[0].shape == (rows, 256)
 
 
+def test_problem_that_a_smaller_batch_breaks_is_told_why(tmp_path):
+    path = written(tmp_path, f"{SOURCE}\ntorch.ones(batch_size) + torch.ones(32)\n")
+    with pytest.raises(WarpsmithError, match="Only its batch was lowered"):
+        load_problem(path, size="small").execute()
+
+
 def test_folder_is_in_natural_order(tmp_path):
     for name in ("10_b.py", "9_a.py"):
         written(tmp_path, SOURCE, name)
