@@ -114,7 +114,7 @@ Tensor run(Tensor x, Tensors prepared, Tensor bias, int64_t stride, int64_t padd
   const Filters filters(prepared);
   const Options options{padding, channels_last};
   const Activate activate{matching<float>(bias, x, filters.count())};
-  auto is = [&](int size, int step) { return filters.size() == size && stride == step; };
+  auto is = [&](int size, int step) { return filters.height() == size && stride == step; };
   if (is(1, 1)) return convolve<1, 1>(x, filters, options, activate);
   if (is(1, 2)) return convolve<1, 2>(x, filters, options, activate);
   if (is(3, 1)) return convolve<3, 1>(x, filters, options, activate);

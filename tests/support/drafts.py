@@ -4,7 +4,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-LIBRARY = Path(__file__).with_name("library_on_cpu.h").read_text()
+import warpsmith.generated
+
+LOOPS, CUDA = (Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("library", "cuda"))
+HEADERS = Path(warpsmith.generated.__file__).with_name("include") / "warpsmith"
+DIRECT = "".join((HEADERS / f"direct_{name}.cuh").read_text() for name in ("windows", "convolution"))
+LIBRARY = LOOPS + CUDA + re.sub(r"(#include <warpsmith|#pragma|.*CUDAGuard).*\n", "", DIRECT)
 CALL = re.compile(
     r"^  (?:return|const Tensors both =) (?:shaped\()?(?:\w+::)?(\w+)(<[^(]*>)?\(", re.MULTILINE
 )
@@ -16,7 +21,7 @@ def calls(draft):
 
 
 def on_a_cpu(draft):
-    """A CUDA draft as a candidate for a CPU, with plain loops in place of the library."""
+    """A CUDA draft as a candidate for a CPU, with plain loops in place of what needs a GPU."""
     source = re.sub(r"(#include <warpsmith/.*\n)+", lambda _: LIBRARY, draft.source)
     for old, new in {
         "DRAFT_DECLARATIONS,\n    cuda_sources=DRAFT_KERNELS": "[DRAFT_DECLARATIONS, DRAFT_KERNELS]",

@@ -146,7 +146,7 @@ struct Place {
   int sample, channel, y, x;
 };
 struct Options {
-  int64_t padding;
+  int64_t padding[2];
   bool channels_last;
   torch::Tensor residual;
 };
@@ -160,17 +160,17 @@ struct NoPool {};
 struct MaxPool {};
 struct MeanPool {};
 
-template <int kSize, int kStride, class Pool = NoPool, class Epilogue>
+template <int kSize, int kStride, class Pool, int kWidth, class Epilogue>
 torch::Tensor convolve(const torch::Tensor& x, const Filters& filters, Options options, Epilogue epilogue) {
   constexpr int kPool = std::is_same_v<Pool, NoPool> ? 1 : 2;
-  auto outputs = [&](int axis) { return ((x.size(axis) + 2 * options.padding - kSize) / kStride + 1) / kPool; };
-  const int count = filters.weight.size(0), height = outputs(2), width = outputs(3);
+  auto outputs = [&](int axis, int size) { return ((x.size(2 + axis) + 2 * options.padding[axis] - size) / kStride + 1) / kPool; };
+  const int count = filters.weight.size(0), height = outputs(0, kSize), width = outputs(1, kWidth);
   auto pixel = [&](Place at) {
     double sum = 0;
-    for (Index i = 0; i < x.size(1) * kSize * kSize; ++i) {
-      const Index y = at.y * kStride - options.padding + i / kSize % kSize, left = at.x * kStride - options.padding + i % kSize;
+    for (Index i = 0; i < x.size(1) * kSize * kWidth; ++i) {
+      const Index y = at.y * kStride - options.padding[0] + i / kWidth % kSize, left = at.x * kStride - options.padding[1] + i % kWidth;
       if (y < 0 || y >= x.size(2) || left < 0 || left >= x.size(3)) continue;
-      sum += double(*at_index(x, {at.sample, i / kSize / kSize, y, left})) * at_index(filters.weight, {at.channel, 0, 0, 0})[i];
+      sum += double(*at_index(x, {at.sample, i / kWidth / kSize, y, left})) * at_index(filters.weight, {at.channel, 0, 0, 0})[i];
     }
     if constexpr (std::is_invocable_v<Epilogue, float, Place>) return epilogue(sum, at);
     else return epilogue(sum, at, *at_index(options.residual, {at.sample, at.channel, at.y, at.x}));
@@ -198,38 +198,6 @@ template <int kChannels>
 torch::Tensor tf32_parts(const torch::Tensor& x, bool) {
   return channels_last<float, kChannels>(x);
 }
-
-namespace direct {
-
-template <int kSize, int kStride, int kPadding>
-struct Window {
-  static constexpr int size = kSize;
-  static Index stops(Index length) { return (length + 2 * kPadding - kSize) / kStride + 1; }
-  static Index at(Index stop, Index tap) { return stop * kStride - kPadding + tap % kSize; }
-};
-
-template <int kChannels, int kFilters, class Z, class Y, class X, class Epilogue>
-torch::Tensor convolve(const torch::Tensor& input, const torch::Tensor& weight, Epilogue epilogue) {
-  constexpr int kVolume = Z::size * Y::size * X::size;
-  const torch::Tensor x = input.dim() == 4 ? input.unsqueeze(2) : input;
-  const Index height = Y::stops(x.size(3)), width = X::stops(x.size(4)), count = Z::stops(x.size(2)) * height * width;
-  const torch::Tensor out = torch::empty({x.size(0) * kFilters * count}, x.options());
-  for (Index i = 0; i < out.numel(); ++i) {
-    const Index image = i / count, position = i % count;
-    double sum = 0;
-    for (Index tap = 0; tap < kChannels * kVolume; ++tap) {
-      const Axes at{image / kFilters, tap / kVolume, Z::at(position / width / height, tap / X::size / Y::size),
-                    Y::at(position / width % height, tap / X::size), X::at(position % width, tap)};
-      bool is_inside = true;
-      for (int axis = 2; axis < 5; ++axis) is_inside &= at[axis] >= 0 && at[axis] < x.size(axis);
-      if (is_inside) sum += double(*at_index(x, at)) * address<float>(weight)[image % kFilters * kChannels * kVolume + tap];
-    }
-    address<float>(out)[i] = epilogue(sum, image, position);
-  }
-  return out;
-}
-
-}  // namespace direct
 
 namespace decode {
 

@@ -132,13 +132,13 @@ class Attention(Buffer):
 
 @dataclass(eq=False)
 class Convolution(Buffer):
-    """A convolution with square filters, for conv2d.cuh."""
+    """A convolution for conv2d.cuh. The pairs are for y and x."""
 
     images: Buffer
     filters: Buffer
-    filter_size: int
+    filter_size: tuple[int, int]
     stride: int
-    padding: int
+    padding: tuple[int, int]
 
     def sources(self) -> Iterable[Buffer]:
         return [self.images, self.filters]
@@ -146,7 +146,7 @@ class Convolution(Buffer):
 
 @dataclass(eq=False)
 class DirectConvolution(Buffer):
-    """A convolution of a few channels, for direct_convolution.cuh. `settings` are its template's."""
+    """A convolution for direct_convolution.cuh. `settings` are its template's."""
 
     images: Buffer
     weight: Buffer

@@ -45,9 +45,8 @@ static __global__ void filter_kernel(const float* weight, int filters, int chann
 class Filters {
  public:
   Filters(const torch::Tensor& weight, Precision precision) {
-    TORCH_CHECK(
-        weight.dim() == 4 && weight.size(2) == weight.size(3) && weight.numel() > 0 && weight.numel() <= 1 << 30,
-        "The weight must be [filters, channels, size, size].");
+    TORCH_CHECK(weight.dim() == 4 && weight.numel() > 0 && weight.numel() <= 1 << 30,
+                "The weight must be [filters, channels, height, width].");
     const torch::Tensor floats = dense_floats(weight);
     const c10::cuda::CUDAGuard guard(weight.device());
     const int64_t groups = divide_up(weight.size(0), warpgroup::kRows), taps = weight.size(2) * weight.size(3);
@@ -68,7 +67,8 @@ class Filters {
   const torch::Tensor& scales() const { return tensors_[1]; }
   int64_t count() const { return tensors_[2].size(0); }
   int64_t channels() const { return tensors_[2].size(1); }
-  int64_t size() const { return tensors_[2].size(2); }
+  int64_t height() const { return tensors_[2].size(2); }
+  int64_t width() const { return tensors_[2].size(3); }
   int products() const { return halves().size(1); }
 
  private:

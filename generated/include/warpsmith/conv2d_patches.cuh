@@ -55,10 +55,18 @@ struct Period {
   }
 };
 
+// One number stands for both axes.
+struct Padding {
+  int y, x;
+
+  Padding(int64_t both = 0) : Padding(both, both) {}
+  Padding(int64_t y, int64_t x) : y(y), x(x) {}
+};
+
 struct Source {
   Images images;
   Period period;
-  int padding;
+  Padding padding;
   bool has_channel_vectors;
 };
 
@@ -70,10 +78,11 @@ __device__ inline void load_if(bool wanted, float& value, const float* from, int
 }
 
 // In shared memory it is [two sets of 8 channels][y][x % stride][x / stride], in chunks of 16 bytes.
-template <int kSize, int kStride>
+template <int kFilterHeight, int kFilterWidth, int kFilterStride>
 struct Patch {
-  static constexpr int kSkip = kSize == 1 ? kStride : 1, kStep = kStride / kSkip;  // unused pixels are left out
-  static constexpr int kWidth = (kTileWidth - 1) * kStep + kSize, kHeight = (kTileHeight - 1) * kStep + kSize;
+  static constexpr int kDown = kFilterHeight, kAcross = kFilterWidth, kStride = kFilterStride;
+  static constexpr int kSkip = kDown * kAcross == 1 ? kStride : 1, kStep = kStride / kSkip;  // unused pixels are left out
+  static constexpr int kWidth = (kTileWidth - 1) * kStep + kAcross, kHeight = (kTileHeight - 1) * kStep + kDown;
   static constexpr int kPhase = divide_up(kWidth, kStep), kPitch = kStep * kPhase;
   static constexpr int kPlane = (kHeight * kPitch + 3) / 8 * 8 + 4;  // the two planes start in different banks
   static constexpr int kBytes = 2 * kPlane * 16;
@@ -100,7 +109,7 @@ struct Patch {
       for (int n = 0; n < kAtOnce; ++n) {
         const unsigned pixel = first + n * kAbreast;
         Place at = source.period.below(corner, pixel / kWidth * kSkip);
-        at.channel += own, at.y -= source.padding, at.x += pixel % kWidth * kSkip - source.padding;
+        at.channel += own, at.y -= source.padding.y, at.x += pixel % kWidth * kSkip - source.padding.x;
         const bool exists = pixel < kHeight * kWidth && at.sample < images.batch && unsigned(at.y) < images.height &&
                             unsigned(at.x) < images.width;
         const float* from = &images[at];

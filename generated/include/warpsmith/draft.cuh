@@ -167,9 +167,27 @@ __global__ void __launch_bounds__(kThreads) scan_kernel(Kernel kernel, Out* out)
   }
 }
 
+// A thread for each row, which it holds. Neighbouring rows are neighbours in memory, so a warp's accesses coalesce.
+template <int kColumns, class Out, class Kernel, class Tally = typename Kernel::Tally>
+__global__ void __launch_bounds__(kThreads) strided_rows_kernel(Kernel kernel, uint32_t apart, Out* __restrict__ out) {
+  const uint32_t row = blockIdx.x * kThreads + threadIdx.x;
+  if (row >= kernel.rows()) return;
+  Few<kColumns> held{{}, kColumns};
+#pragma unroll
+  for (int column = 0; column < kColumns; ++column) held.values[column] = kernel.value(row, column, 0);
+  const Scaling scaling = Tally::of(held).scaling(Kernel::kEps);
+  out += int64_t(row / apart) * kColumns * apart + row % apart;
+#pragma unroll
+  for (int column = 0; column < kColumns; ++column, out += apart) {
+    const float loaded = held.values[column];
+    *out = narrowed<Out>(kernel.finish(Tally::normalised(loaded, scaling.centre, scaling.scale), loaded, row, column, 0));
+  }
+}
+
 inline Standardise statistic_for(Moments, float eps) { return {eps}; }
 inline RootMeanSquare statistic_for(Squares, float eps) { return {{eps}}; }
 inline Softmax statistic_for(Exponentials, float) { return {}; }
+inline LogSoftmax statistic_for(Logarithms, float) { return {}; }
 
 // A drafted kernel as the `load` and the `store` of rows.cuh.
 template <class Out, class Kernel>
@@ -280,6 +298,17 @@ torch::Tensor normalise_long(const Kernel& kernel, const Operands& operands) {
   if (kernel.rows() == 0) return result;
   normalise_long_rows<T>(operands[0], kernel.columns(), Kernel::kRun, statistic_for(typename Kernel::Tally{}, Kernel::kEps),
                          RowAccess<Out, Kernel>{kernel, address<Out>(result)});
+  return result;
+}
+
+// As `normalise`, for short rows whose values lie `apart` in the result, as an image's channels do.
+template <class Out, int kColumns, class Kernel>
+torch::Tensor normalise_strided(const Kernel& kernel, const Operands& operands, int64_t apart) {
+  using namespace detail;
+  check_extent(kernel);
+  const torch::Tensor result = operands.allocate<Out>(kernel.rows() * kColumns);
+  launch(strided_rows_kernel<kColumns, Out, Kernel>, divide_up(kernel.rows(), kThreads), kThreads, 0, kernel,
+         uint32_t(apart), address<Out>(result));
   return result;
 }
 

@@ -202,6 +202,12 @@ torch::Tensor normalise_long(const Kernel kernel, const Operands& operands) {
   return normalise<Out>(kernel, operands);
 }
 
+// As `normalise`, for rows whose values lie `apart` in the result. Only a GPU gains by it.
+template <class Out, int kColumns, class Kernel>
+torch::Tensor normalise_strided(const Kernel kernel, const Operands& operands, Index apart) {
+  return normalise<Out>(kernel, operands).view({kernel.rows() / apart, apart, kColumns}).transpose(1, 2).contiguous();
+}
+
 // out[row, column] = the Running result of the values up to that column. It is kept in float64, as PyTorch does.
 template <class Out, class Kernel>
 torch::Tensor scan(const Kernel kernel, const Operands& operands) {

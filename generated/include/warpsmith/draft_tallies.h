@@ -97,23 +97,28 @@ struct Moments {
 };
 
 // The sum of exp(x − peak). The peak is kept finite, as ∞ − ∞ would be NaN.
-struct Exponentials {
+template <bool kGivesLogs>
+struct Powers {
   float peak, sum;
 
-  WARPSMITH_INLINE static Exponentials none() { return {-FLT_MAX, 0}; }
+  WARPSMITH_INLINE static Powers none() { return {-FLT_MAX, 0}; }
   template <class Values>
-  WARPSMITH_INLINE static Exponentials of(const Values& values) {
+  WARPSMITH_INLINE static Powers of(const Values& values) {
     const float peak = minimum(values.fold(-FLT_MAX, Larger{}, Itself{}), FLT_MAX);
     return {peak, values.fold(0, Plus{}, [=](float x) { return exp(x - peak); })};
   }
-  WARPSMITH_INLINE Exponentials merged(Exponentials other) const {
+  WARPSMITH_INLINE Powers merged(Powers other) const {
     const float shrink = exp(-fabsf(peak - other.peak));
     return {maximum(peak, other.peak), peak > other.peak ? sum + other.sum * shrink : sum * shrink + other.sum};
   }
   WARPSMITH_INLINE float logsumexp() const { return peak + log(sum); }
-  WARPSMITH_INLINE Scaling scaling(float) const { return {peak, 1 / sum}; }
-  WARPSMITH_INLINE static float normalised(float x, float centre, float scale) { return exp(x - centre) * scale; }
+  WARPSMITH_INLINE Scaling scaling(float) const { return {peak, kGivesLogs ? log(sum) : 1 / sum}; }
+  WARPSMITH_INLINE static float normalised(float x, float centre, float scale) {
+    return kGivesLogs ? (x - centre) - scale : exp(x - centre) * scale;
+  }
 };
+using Exponentials = Powers<false>;
+using Logarithms = Powers<true>;  // for log_softmax
 
 // What a scan keeps of the values before.
 struct RunningSum {

@@ -41,6 +41,12 @@ struct Softmax {
   __device__ static float apply(float gap, float scale) { return fast_exp(gap) * scale; }
 };
 
+// x − max − log(sum of exp(x − max))
+struct LogSoftmax : Softmax {
+  __device__ float scale(Partial all) const { return logf(all.spread); }
+  __device__ static float apply(float gap, float scale) { return gap - scale; }
+};
+
 // All that a backward pass needs of a row's statistic.
 struct alignas(8) RowMoments {
   float centre, scale;

@@ -143,7 +143,7 @@ def test_layer_with_a_cache_is_right_at_every_batch_length_and_cache(evaluator, 
 def test_each_kind_of_cuda_kernel_builds_on_the_fast_path(judge_on_cpu, drafter):
     cases = [
         *(PICKS_AND_LOSSES[i] for i in (0, -2, -1)),
-        ((3, 20000), "x.softmax(1)"),
+        ((3, 20000), "x.softmax(1), x.log_softmax(1)"),
         ((3, 9, 5), "x.bfloat16().amax(1) + x[:, 0]", "torch.cat([x - x.mean(), x / 3], 1)"),
     ]
     problem = problem_of(cases, ["table = nn.Embedding(37, 264)"])

@@ -48,6 +48,7 @@ LAYERS = {
             ((520,), "torch.addmm(self.matrix[:, 0], x, (2 * self.matrix).permute(1, 0))"),
             ((256,), "torch.mm(y := x * 1e-8, 2 * self.matrix) * x0.sigmoid()"),
             ((3, 300), "torch.mm(y.permute(1, 0), x0), x.flatten(0, 1).t() @ x.tanh().flatten(0, 1)"),
+            ((260, 96), "x @ x[:, :96].repeat(1, 1, 3).tanh()"),
             ((40,), "x * sum(torch.var_mean(x, [1], correction=0, keepdim=True))"),
         ],
         {"transposed_operand", "product", "reduce"},
@@ -108,6 +109,8 @@ LAYERS = {
             "odd = nn.Conv2d(3, 4, 2)",
             "patches = nn.Conv2d(3, 256, 8, 8)",
             "back = nn.ConvTranspose2d(3, 6, 3)",
+            "oblong = nn.Conv2d(3, 20, (7, 3), 2, (2, 0))",
+            "flat = nn.ConvTranspose2d(20, 4, (1, 5), padding=(0, 1))",
             "trimmed = nn.ConvTranspose2d(6, 5, 5, padding=3, bias=False)",
         ],
         [
@@ -115,6 +118,7 @@ LAYERS = {
             ((3, 9, 7), "F.max_pool2d(self.first(x).relu(), 2)", "F.silu(self.each(x))"),
             ((3, 6, 6), "torch.cat([F.avg_pool2d(self.first(x), 2), self.odd(x)[..., ::2, ::2]], 1)"),
             ((3, 9, 7), "self.trimmed(self.back(x).relu())"),
+            ((3, 61, 63), "self.flat(self.oblong(x).tanh())"),
             ((3, 16, 8), "self.patches(x).flatten(2).transpose(1, 2).tanh()"),
         ],
         {"convolve", "reduce", "tf32_parts", "product"},
@@ -136,6 +140,36 @@ LAYERS = {
             ((3, 5, 6), "self.oblong(x.transpose(2, 3))"),
         ],
         {"convolve"},
+    ),
+    "spread_filters": (
+        LARGE,
+        "float32",
+        [
+            "each = nn.Conv2d(6, 6, 5, 2, 2, groups=6)",
+            "grouped = nn.Conv2d(6, 51, (3, 2), 1, (4, 0), (2, 3), groups=3)",
+            "doubling = nn.ConvTranspose3d(10, 18, 3, 2, 1, 1)",
+            "sparse = nn.ConvTranspose2d(6, 4, (3, 5), (2, 3), (1, 2), dilation=(2, 1), groups=2)",
+            "gaps = nn.ConvTranspose2d(3, 5, (3, 2), (5, 4), (1, 3), (4, 2), dilation=(2, 6), bias=False)",
+        ],
+        [
+            ((6, 35, 19), "F.silu(self.each(x))"),
+            ((6, 7, 11), "self.grouped(x)"),
+            ((10, 2, 5, 7), "self.doubling(x).tanh()"),
+            ((6, 9, 13), "self.sparse(x).relu()"),
+            ((3, 6, 9), "self.gaps(x)"),
+        ],
+        {"convolve"},
+    ),
+    "strided_norms": (
+        LARGE,
+        "float32",
+        ["norm = nn.LayerNorm(24)"],
+        [
+            ((5, 7, 9), "x.log_softmax(1) * x"),
+            ((24, 3, 11), "self.norm(x.movedim(1, 3)).movedim(3, 1).relu()"),
+            ((2, 128, 9), "x / (x.square().mean(2, keepdim=True) + 1e-3).sqrt()"),
+        ],
+        {"normalise_strided"},
     ),
     "channels_last": (
         LARGE,
@@ -172,6 +206,7 @@ LAYERS = {
         {"gated_projection", "projection", "attend_cache"},
     ),
 }
+DIRECT = {"few_channels", "spread_filters"}
 
 
 def problem_for(name, batch=None):
@@ -183,7 +218,7 @@ def problem_for(name, batch=None):
 def boldest(drafter, name):
     outcome = drafter.draft(problem_for(name), "cuda")
     assert outcome.drafts, outcome.reason
-    return outcome.drafts[0 if name == "few_channels" else -1]  # the others keep the channels last
+    return outcome.drafts[0 if name in DIRECT else -1]  # the later ones keep the channels last
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -191,10 +226,11 @@ def test_library_is_called(drafter, name):
     assert LAYERS[name][-1] <= set(calls(boldest(drafter, name)))
 
 
-@pytest.mark.parametrize("name", ["attention", "biased_attention"])
-def test_every_form_of_attention_is_recognised(drafter, name):
-    _, _, _, cases, _ = LAYERS[name]
-    assert sum(call.startswith("attend") for call in calls(boldest(drafter, name))) == len(cases)
+@pytest.mark.parametrize("name", ["attention", "biased_attention", "spread_filters", "strided_norms"])
+def test_every_form_is_recognised(drafter, name):
+    _, _, _, cases, expected = LAYERS[name]
+    kind = min(expected)
+    assert sum(call.startswith(kind) for call in calls(boldest(drafter, name))) == len(cases)
 
 
 def test_transposed_convolution_at_a_stride_of_one_is_a_plain_one(drafter):

@@ -18,7 +18,7 @@ from ..sizes import size_code
 from .kernels import TEMPLATES, Extension, arguments_of, settings_of
 
 FEW_STEPS = 8  # beyond which `forward` frees each tensor after its last use
-EXTREME_TALLIES = {"Exponentials", "Greatest", "Least"}
+EXTREME_TALLIES = {"Exponentials", "Logarithms", "Greatest", "Least"}
 
 
 def write(

@@ -1,4 +1,6 @@
-"""Lowers a convolution to the library's kernel, a product, a reduction, or cuDNN's without the bias."""
+"""Lowers a convolution to the library's kernels, a product, a reduction, or cuDNN's without the bias."""
+
+from math import prod
 
 import torch
 from torch import fx
@@ -6,21 +8,21 @@ from torch import fx
 from ....tracing.export import name_of
 from ..buffers import Convolution, DirectConvolution, Pointwise, Repacked, weight_behind
 from ..frontend.nodes import Arguments, arguments_of, dtype_of, shape_of
-from ..ir import STORED, Buffer, Expr, apply, broadcast, permuted, reshaped
+from ..ir import Expr, apply, broadcast, permuted, reshaped
 from ..layouts import Window, channels_last
 from ..sizes import Shape, product, typical
+from . import cudnn
 from .pools import in_windows, setting_of
 from .products import is_faster, split_product
 from .rows import Rows
 from .values import Values, arranged, row_major
 
-MEMORY_FORMATS = {4: "torch.channels_last", 5: "torch.channels_last_3d"}
 ALLOWS_TF32 = 'torch.backends.cudnn.conv.fp32_precision == "tf32"'
-FEW_CHANNELS = 8  # up to which cuDNN convolves a contiguous input in fp32, though TF32 is allowed
-MANY_CHANNELS = 64  # from which it always takes TF32
 LARGE_IMAGE = 28 * 28  # pixels of the result, below which cuDNN wins at a stride of 2 or a size of 1
 LEAST_PATCH, MOST_TAPS = 4, 25
-MOST_DIRECT_TAPS, MOST_DIRECT_SIZE = 640, 11  # for its shared memory, and for its registers
+MOST_DIRECT_TAPS, MOST_DIRECT_SIZE = 1536, 11  # for its shared memory, and for its registers
+# Products for each output up to which multiply-adds win: over cuDNN in fp32, and over its transposed TF32.
+MOST_PRODUCTS, MOST_TRANSPOSED_PRODUCTS = 640, 128
 
 
 def lower(values: Values, node: fx.Node) -> Expr:
@@ -29,128 +31,90 @@ def lower(values: Values, node: fx.Node) -> Expr:
     spatial = len(shape_of(arguments["weight"])) - 2
     bias = values.expr(arguments["bias"]) if arguments["bias"] else None
     result = None
-    if (
-        name_of(node) == f"conv{len(shape) - 2}d"
-        and spatial > 1
-        and not isinstance(arguments["padding"], str)
-    ):
+    if 1 < spatial == len(shape) - 2 and not isinstance(arguments["padding"], str):
         windows = [_window(axis, shape, arguments) for axis in range(2, len(shape))]
-        if spatial == 2:
-            result = _depthwise(values, node, windows) or _square(values, node, windows)
+        if spatial == 2 and _is_transposed(node):
+            result = _flipped(values, node, windows)
+        elif spatial == 2:
+            result = _depthwise(values, node, windows) or _dense(values, node, windows)
         result = result or _direct(values, node, windows)
-    elif name_of(node) == "conv_transpose2d" and len(shape) == 4:
-        result = _transposed(values, node)
-    result = result or _by_cudnn(values, node, spatial).whole
+    result = result or cudnn.convolve(values, node, spatial).whole
     if not bias:
         return result
     return apply("{} + {}", result, broadcast(reshaped(bias, (shape[-spatial - 1], *[1] * spatial)), shape))
 
 
-def _by_cudnn(values: Values, node: fx.Node, spatial: int) -> Buffer:
-    arguments, rank = arguments_of(node), len(shape_of(node))
-    if not (values.plan.channels_last and rank == spatial + 2 and rank in MEMORY_FORMATS):
-        return values.call(node, bias=None)
-    weight = values.tensor(arguments["weight"])
-    is_plain = "transpose" not in name_of(node) and arguments["groups"] == 1 and weight.dtype == torch.float32
-    if values.plan.cuda and is_plain and isinstance(weight.shape[1], int) and weight.shape[1] <= FEW_CHANNELS:
-        images = _tf32_parts(values.tensor(arguments["input"], tuple(range(rank))), is_weight=False)
-        weight = _tf32_parts(weight, is_weight=True)
-    else:
-        images = values.tensor(arguments["input"], channels_last(rank))
-        code = f"{{}}.contiguous(memory_format={MEMORY_FORMATS[rank]})"
-        if images.order != channels_last(rank):
-            images = values.shared.setdefault((images, code), _with_channels_last(values, images, code))
-        if isinstance(images, Repacked):  # a pool or a residual that follows is then in that format too
-            values.exprs[arguments["input"]] = images.whole
-        weight = arranged(weight, "channels_last", code, weight.shape)
-        weight.is_kept = True
-    call = values.call(node, input=images, weight=weight, bias=None)
-    call.order = channels_last(rank)
-    return call
-
-
-def _with_channels_last(values: Values, images: Buffer, code: str) -> Buffer:
-    """Returns a copy in that format, by our kernel where it can make one, and else by PyTorch's `code`."""
-    if not (values.plan.cuda and images.is_row_major and isinstance(images.shape[1], int) and images.dtype):
-        return arranged(images, "channels_last", code, images.shape)
-    call = f"channels_last<{STORED[images.dtype]}, {images.shape[1]}>(source)"
-    return _repacked("channels_last", images, "channels_last.cuh", call)
-
-
-def _tf32_parts(source: Buffer, *, is_weight: bool) -> Buffer:
-    call = f"tf32_parts<{source.shape[1]}>(source, {str(is_weight).lower()})"
-    return _repacked("parts", row_major(source), "draft_tf32.cuh", call)
-
-
-def _repacked(name: str, source: Buffer, header: str, call: str) -> Buffer:
-    """Returns what `call` makes, whose last axis is the channels, with those seen as the second again."""
-    rank = len(source.shape)
-    call += f".permute({{{', '.join(map(str, (0, rank - 1, *range(1, rank - 1))))}}})"
-    return Repacked(
-        name, source.shape, source.dtype, source, header, call, as_list=False, order=channels_last(rank)
-    )
-
-
 def _direct(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None:
-    """Returns a convolution of a few channels by plain multiply-adds. cuDNN's in fp32 take twice as long."""
-    arguments = arguments_of(node)
-    filters, channels, *sizes = shape_of(arguments["weight"])
-    settings = [(x.size, x.step, x.padding) for x in windows]
-    is_plain = arguments["groups"] == 1 and all(x.dilation == 1 and typical(x.step) <= 2 for x in windows)
-    is_fixed = all(isinstance(x, int) for x in (filters, channels, *sum(settings, ())))
-    if not (values.plan.cuda and is_plain and is_fixed and dtype_of(node) == torch.float32):
+    """Returns a convolution with few products for each output by plain multiply-adds."""
+    arguments, kind = arguments_of(node), "Transposed" if _is_transposed(node) else "Window"
+    channels, filters, groups = shape_of(arguments["input"])[1], shape_of(node)[1], arguments["groups"]
+    settings = [
+        (x.size, x.step, x.padding, x.dilation, setting_of(arguments, "output_padding", axis, 0))
+        for axis, x in enumerate(windows, -len(windows))
+    ]
+    is_fixed = all(isinstance(x, int) for x in (channels, filters, *sum(settings, ())))
+    if not (values.plan.cuda and is_fixed and dtype_of(node) == torch.float32) or values.plan.channels_last:
         return None
-    taps = typical(product([channels, *sizes]))
-    if (
-        values.plan.channels_last
-        or channels > FEW_CHANNELS
-        or taps > MOST_DIRECT_TAPS
-        or max(sizes) > MOST_DIRECT_SIZE
-    ):
+    if not _suits_direct(typical(channels) // groups, windows, is_transposed=_is_transposed(node)):
         return None
-    axes = ("direct::Window<{}, {}, {}>".format(*x) for x in [(1, 1, 0), *settings][-3:])
+    axes = [f"direct::{kind}<{', '.join(map(str, x if _is_transposed(node) else x[:-1]))}>" for x in settings]
     images, weight = (
-        row_major(values.tensor(arguments[key], tuple(range(len(sizes) + 2)))) for key in ("input", "weight")
+        row_major(values.tensor(arguments[key], tuple(range(len(windows) + 2))))
+        for key in ("input", "weight")
     )
-    template = ", ".join([str(channels), str(filters), *axes])
+    template = ", ".join(map(str, [channels, filters, *["direct::Window<1, 1, 0>", *axes][-3:], groups]))
     return DirectConvolution("convolution", shape_of(node), torch.float32, images, weight, template).whole
 
 
-def _transposed(values: Values, node: fx.Node) -> Expr | None:
+def _suits_direct(channels: int, windows: list[Window], *, is_transposed: bool) -> bool:
+    """Says whether direct_convolution.cuh can beat cuDNN, with that many channels in a group."""
+    sizes, strides = [typical(x.size) for x in windows], [typical(x.step) for x in windows]
+    taps, is_few = channels * prod(sizes), channels <= cudnn.FEW_CHANNELS
+    if taps > MOST_DIRECT_TAPS or max(sizes) > MOST_DIRECT_SIZE:
+        return False
+    if is_transposed:
+        return taps / prod(strides) <= (MOST_PRODUCTS if is_few else MOST_TRANSPOSED_PRODUCTS)
+    return is_few and taps <= MOST_PRODUCTS and max(strides) <= 2
+
+
+def _flipped(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None:
     """Returns a transposed convolution at a stride of 1 as a plain one, with its filters flipped."""
-    windows = [_window(axis, shape_of(node), arguments_of(node)) for axis in (2, 3)]
     if any(x.step != 1 or typical(x.padding) >= typical(x.size) for x in windows):
         return None
-    return _square(values, node, [x._replace(padding=x.size - 1 - x.padding) for x in windows], flipped=True)
+    return _dense(values, node, [x._replace(padding=x.size - 1 - x.padding) for x in windows])
 
 
-def _square(values: Values, node: fx.Node, windows: list[Window], *, flipped: bool = False) -> Expr | None:
-    """Returns a dense convolution with square filters by the library, if it can win there."""
-    arguments, shape = arguments_of(node), shape_of(node)
-    size, stride, dilation, padding = settings = windows[0][2:]
-    is_plain = settings == windows[1][2:] and dilation == arguments["groups"] == 1
-    if not (values.plan.cuda and is_plain and dtype_of(node) == torch.float32 and isinstance(size, int)):
+def _dense(values: Values, node: fx.Node, windows: list[Window]) -> Expr | None:
+    """Returns a convolution with no groups or dilation on tensor cores, if it can win there."""
+    arguments, shape, (y, x) = arguments_of(node), shape_of(node), windows
+    is_plain = y.step == x.step and y.dilation == x.dilation == arguments["groups"] == 1
+    is_fixed = all(isinstance(each, int) for each in (y.size, x.size, y.step))
+    if not (values.plan.cuda and is_plain and is_fixed and dtype_of(node) == torch.float32):
         return None
-    if size == stride and size >= LEAST_PATCH and not padding:
-        return _patches(values, node, size)
+    sizes, stride, padding = (typical(y.size), typical(x.size)), typical(y.step), (y.padding, x.padding)
+    if sizes == (stride, stride) and stride >= LEAST_PATCH and not any(padding):
+        return _patches(values, node, stride)
 
     channels, is_large = shape_of(arguments["input"])[1], typical(product(shape[2:])) >= LARGE_IMAGE
-    wins = is_large and typical(shape[1]) > typical(channels) if size == 1 else is_large or stride == 1
-    if not (values.plan.ventures and wins and size in (1, 3, 5, 7) and stride in (1, 2) and padding <= size):
+    wins = is_large and typical(shape[1]) > typical(channels) if sizes == (1, 1) else is_large or stride == 1
+    fits = stride in (1, 2) and all(
+        each.size in (1, 3, 5, 7) and each.padding <= each.size for each in windows
+    )
+    if not (values.plan.ventures and wins and fits):
         return None
     images, weight = values.tensor(arguments["input"]), values.tensor(arguments["weight"])
-    if flipped:
+    if _is_transposed(node):
         code = "{}.flip(2, 3).transpose(0, 1).contiguous()"
-        weight = arranged(weight, "flipped", code, (shape[1], channels, size, size))
+        weight = arranged(weight, "flipped", code, (shape[1], channels, *sizes))
         weight.is_kept = True
     call = "conv2d::Filters(source, setting ? conv2d::kTf32 : conv2d::kFloat32).tensors()"
-    tf32 = ALLOWS_TF32 if typical(channels) >= MANY_CHANNELS else "False"
+    tf32 = ALLOWS_TF32 if cudnn.takes_tf32(typical(channels), typical(channels) * prod(sizes)) else "False"
     filters = Repacked(
         "filters", weight.shape, weight.dtype, row_major(weight), "conv2d.cuh", call, setting=tf32
     )
     order = channels_last(4)
     return Convolution(
-        "convolution", shape, torch.float32, images, filters, size, stride, padding, order=order
+        "convolution", shape, torch.float32, images, filters, sizes, stride, padding, order=order
     ).whole
 
 
@@ -185,3 +149,7 @@ def _depthwise(values: Values, node: fx.Node, windows: list[Window]) -> Expr | N
 def _window(axis: int, shape: Shape, arguments: Arguments) -> Window:
     settings = (setting_of(arguments, key, axis - len(shape), 1) for key in ("stride", "dilation", "padding"))
     return Window(axis, shape[axis], shape_of(arguments["weight"])[axis], *settings)
+
+
+def _is_transposed(node: fx.Node) -> bool:
+    return "transpose" in name_of(node)

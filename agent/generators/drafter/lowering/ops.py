@@ -88,7 +88,7 @@ REDUCTIONS = {
     "std": ("Moments", "sqrtf(tally.variance({correction}))"),
 }
 
-SOFTMAXES = {"softmax", "log_softmax"}
+SOFTMAXES = {"softmax": "Exponentials", "log_softmax": "Logarithms"}
 SCANS = {"cumsum": "RunningSum", "cumprod": "RunningProduct"}
 
 NORMS = {f"{kind}_norm": "Moments" for kind in ("group", "instance", "batch", "layer")} | {

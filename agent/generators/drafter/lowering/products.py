@@ -8,9 +8,9 @@ from torch import fx
 from ....tracing.export import name_of
 from ..buffers import Matmul, Repacked, Split, weight_behind
 from ..frontend.nodes import arguments_of, dtype_of, shape_of, source_of
-from ..ir import Buffer, Expr, apply, reshaped
+from ..ir import Buffer, Expr, apply, main_layout, reshaped
 from ..layouts import Unsupported
-from ..sizes import Shape, Size, product, size_code, typical
+from ..sizes import Shape, Size, product, quotient, size_code, typical
 from .rows import Rows
 from .values import Values, arranged, only_views, row_major
 from .views import untransposed
@@ -18,7 +18,7 @@ from .views import untransposed
 # An H100, after the measurements in docs/library.md. Rates are for a second, and times are in seconds.
 MULTIPROCESSORS, BYTES, CUBLAS_FLOPS, TILE_STEP, LAUNCH = 132, 2.5e12, 50e12, 30e-9, 4e-6
 SURE_SPEEDUP, VENTURED_SPEEDUP = 1.3, 0.7
-MOST_PARTS, LEAST_PART = 32, 256  # of a product's depth
+MOST_PARTS, LEAST_PART, TILE_DEPTH = 32, 256, 32  # of a product's depth
 DECODED_TOKENS, DECODED_DEPTH, HALF_PRODUCT_ROWS = 8, 32768, 1024
 
 
@@ -39,6 +39,8 @@ def lower(values: Values, node: fx.Node) -> Expr:
     is_float32 = dtype_of(node) == torch.float32
     if is_float32 and name != "linear" and not batches and not _is_a_weight(values, right):
         result = _product_of_inputs(values, left, right, sizes, shape)
+    elif is_float32 and batches and _lies_by_depth(values, right):
+        result = _batched_product(values, left, right, sizes, shape)
     else:
         matrices = values.tensor(right)
         if name == "linear":
@@ -95,16 +97,9 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
         raise Unsupported
 
     def operand(node: fx.Node, count: Size, *, turns: bool, is_left: bool) -> Buffer:
-        source = values.rows(node)
-        if not turns:
-            return _split(values, source, (1, count, depth), is_left=is_left)
-        call = (
-            f"transposed_operand(source.view({{{size_code(depth)}, {size_code(count)}}}), {parts}).tensors()"
-        )
-        made = Repacked(
-            "transposed", (parts, count, depth), torch.float32, source, "transposed_operand.cuh", call
-        )
-        return values.shared.setdefault((source, call), made)
+        if turns:
+            return _transposed(values, values.rows(node), depth, count, parts)
+        return _split(values, values.rows(node), (1, count, depth), is_left=is_left)
 
     operands = (
         operand(left, rows, turns=turns_left, is_left=True),
@@ -116,6 +111,28 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
         "parts", (parts, *shape), torch.float32, *operands, product([parts, rows]), columns, "product"
     )
     return reshaped(Rows(each.whole, each.shape, [0]).reduced("sum"), shape)
+
+
+def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape, shape: Shape) -> Expr:
+    """Returns left·right in float32 for a batch of each. The right ones are parts of one tall matrix."""
+    batch, rows, columns, depth = sizes
+    if not is_faster(values, sizes, 1.5):
+        raise Unsupported
+    operands = (
+        _split(values, values.rows(left), (batch, rows, depth), is_left=True),
+        _transposed(values, values.rows(right), product([batch, depth]), columns, batch),
+    )
+    return Matmul(
+        "product", shape, torch.float32, *operands, product([batch, rows]), columns, "product"
+    ).whole
+
+
+def _lies_by_depth(values: Values, right: fx.Node) -> bool:
+    """Says whether a product's right side changes with each call, and has whole steps of contiguous rows."""
+    has_whole_steps = quotient(shape_of(right)[-2], TILE_DEPTH) is not None
+    return (
+        has_whole_steps and not _is_a_weight(values, right) and main_layout(values.expr(right)).step(-1) == 1
+    )
 
 
 def _multiplying(sizes: Shape, parts: int) -> float:
@@ -130,6 +147,15 @@ def _split(values: Values, source: Buffer, matrices: Shape, *, is_left: bool) ->
     call = f"operand(source.view({{{', '.join(map(size_code, matrices))}}})).tensors()"
     made = Split("split", matrices, torch.float32, source, "product.cuh", call, is_left=is_left)
     return values.shared.setdefault((source, matrices, is_left), made)
+
+
+def _transposed(values: Values, source: Buffer, depth: Size, count: Size, parts: Size) -> Buffer:
+    matrix = f"source.view({{{size_code(depth)}, {size_code(count)}}})"
+    call = f"transposed_operand({matrix}, {size_code(parts)}).tensors()"
+    made = Repacked(
+        "transposed", (parts, count, depth), torch.float32, source, "transposed_operand.cuh", call
+    )
+    return values.shared.setdefault((source, call), made)
 
 
 def _is_a_weight(values: Values, node: fx.Node) -> bool:

@@ -11,7 +11,7 @@ from ..frontend.nodes import Arguments, arguments_of, dtype_of, shape_of, source
 from ..ir import Expr, apply, broadcast, main_layout, number, reshaped, type_of
 from ..layouts import Unsupported
 from ..sizes import Shape, typical
-from .ops import EXTREMES, NORMS, SCANS, operator_of
+from .ops import EXTREMES, NORMS, SCANS, SOFTMAXES, operator_of
 from .rows import Rows
 from .values import Values
 
@@ -24,10 +24,8 @@ def lower(values: Values, node: fx.Node) -> Expr:
     name, arguments = operator_of(node), arguments_of(node)
     x, shape = _operand(values, node)
     rows = Rows(x, shape, _axes(arguments.get("dim"), shape))
-    if name == "softmax":
-        return rows.normalised("Exponentials")
-    if name == "log_softmax":
-        return apply("({} - {}) + log({})", rows.expr, *rows.scaling("Exponentials"))
+    if name in SOFTMAXES:
+        return rows.normalised(SOFTMAXES[name])
     correction = arguments.get("correction", arguments.get("unbiased"))
     return reshaped(rows.reduced(name, 1 if correction is None else correction), shape_of(node))
 

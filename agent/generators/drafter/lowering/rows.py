@@ -38,7 +38,7 @@ class Rows:
         tally, result = REDUCTIONS[name]
         return self._tallied(name, tally, result.format(correction=number(correction).code))
 
-    def scaling(self, tally: str, eps: float = 0) -> tuple[Load, Load]:
+    def _scaling(self, tally: str, eps: float = 0) -> tuple[Load, Load]:
         """Returns the centre and the scale that go with each element. They are stored in pairs."""
         pairs = self._tallied(tally.lower(), tally, f"tally.scaling({number(eps).code})")
         pairs.shape, pairs.eps = (product([2, self.rows]),), eps
@@ -47,7 +47,7 @@ class Rows:
 
     def normalised(self, tally: str, eps: float = 0) -> Expr:
         """Returns the expression with each row normalised by its centre and scale."""
-        return apply(tally + "::normalised({}, {}, {})", self.expr, *self.scaling(tally, eps))
+        return apply(tally + "::normalised({}, {}, {})", self.expr, *self._scaling(tally, eps))
 
     def _tallied(self, name: str, tally: str, result: str) -> Reduction:
         return Reduction(

@@ -108,7 +108,9 @@ def _is_worth_storing(expr: Expr, node: fx.Node, sinks: frozenset[fx.Node]) -> b
     """Says whether a value with several readers is better written once than computed by each."""
     size = product(shape_of(node))
     full = [load.buffer for load in loads(expr) if load.layout.distinct == size and load.buffer.dtype]
-    is_an_epilogue = any(isinstance(buffer, WITH_EPILOGUE) for buffer in full)  # so it costs no pass
+    has_a_norm = any(isinstance(buffer, Reduction) for buffer in buffers_in(expr))
+    producers = (Matmul,) if has_a_norm else WITH_EPILOGUE  # a convolution is stored before its statistics
+    is_an_epilogue = any(isinstance(buffer, producers) for buffer in full)  # so it costs no pass
     return len(full) > MOST_REREAD or (is_an_epilogue and len(sinks) > 1)
 
 

@@ -17,6 +17,7 @@ class FusedKernel:
     """A kernel that is all expressions. `template` is the C++ function that runs it.
 
     draft_operands.h says what the other fields mean. A normalisation also writes its input, to `kept`.
+    The values of one of its rows lie `apart` in the output.
     """
 
     output: Buffer
@@ -27,6 +28,7 @@ class FusedKernel:
     epilogue: Expr | None = None
     reduction: Reduction | None = None
     kept: Buffer | None = None
+    apart: Size = 1
 
     @property
     def exprs(self) -> list[Expr]:
@@ -60,6 +62,8 @@ class FusedKernel:
 
     def run(self, *, cuda: bool) -> Size:
         """Returns how many consecutive elements, in the lanes' direction, have linear addresses."""
+        if self.apart != 1:
+            return 1
         if cuda and self.lanes_run_down and main_layout(self.value).step(0) != 1:
             return 1  # a warp's loads would be spread over several times the cache lines
         is_across = self.template == "reduce" and not self.lanes_run_down  # its epilogue has no columns

@@ -74,13 +74,15 @@ def convolving(output: Buffer, expr: Expr) -> Iterator[LibraryKernel]:
             continue
         value = replaced(expr, {convolution.whole: SUM})
         arguments = {"images": convolution.images, "filters": convolution.filters}
-        options, parameters = f"{convolution.padding}, {str(is_last).lower()}", "float sum, conv2d::Place at"
+        options = "{{{}, {}}}, {}".format(*convolution.padding, str(is_last).lower())
+        parameters = "float sum, conv2d::Place at"
         # The library fetches one such tensor ahead of its use.
         alike = (x for x in buffers_in(value) if x.dtype == torch.float32 and x.whole.layout == layout)
         if not pool and (residual := next((x for x in alike if x.whole in loads(value)), None)):
             value, arguments["residual"] = replaced(value, {residual.whole: RESIDUAL}), residual
             options, parameters = f"{options}, residual", f"{parameters}, float residual"
-        settings = ", ".join(map(str, filter(None, (convolution.filter_size, convolution.stride, pool))))
+        height, width = convolution.filter_size
+        settings = f"{height}, {convolution.stride}, {pool or 'conv2d::NoPool'}, {width}"
         yield LibraryKernel(
             output,
             "conv2d.cuh",

@@ -5,12 +5,27 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..buffers import Pointwise, Reduction
-from ..ir import Buffer, Expr, Load, Op, Scalar, is_whole, parts, replaced, reshaped, sides_of
+from ..ir import (
+    Buffer,
+    Expr,
+    Load,
+    Op,
+    Scalar,
+    is_whole,
+    main_layout,
+    parts,
+    permuted,
+    replaced,
+    reshaped,
+    sides_of,
+)
 from ..layouts import Layout, Unsupported
-from ..sizes import Size
+from ..lowering.ops import NORMS
+from ..sizes import Size, quotient, typical
 from .kernels import FusedKernel, Step
 
 NORMALISED, LOADED = Scalar("normalised"), Scalar("loaded")
+LEAST_APART = 8  # neighbouring rows, which fill a sector of memory
 
 
 @dataclass(frozen=True)
@@ -26,14 +41,19 @@ class RowNorm:
 def normalisations(buffer: Pointwise) -> Iterator[FusedKernel]:
     """Yields a fused kernel for each normalisation whose rows are the buffer's own, in order."""
     for reduction in (x for x in buffer.sources() if isinstance(x, Reduction)):
-        shape = (reduction.rows, reduction.columns)
-        centre = Load(reduction, Layout.dense((reduction.rows, 1)).scaled(2).broadcast(shape))
         with suppress(Unsupported):
-            matrix = reshaped(buffer.flat, shape)
-            for part in (x for x in parts(matrix) if isinstance(x, Op) and "::normalised" in x.code):
-                if part.operands[:2] == (reduction.expr, centre):
-                    epilogue = replaced(matrix, {part: NORMALISED, reduction.expr: LOADED})
-                    yield FusedKernel(buffer, "normalise", *shape, reduction.expr, epilogue, reduction)
+            yield from _normalising(buffer, reduction, buffer.flat)
+
+
+def strided_normalisations(buffer: Pointwise) -> Iterator[FusedKernel]:
+    """Yields one for each normalisation along an outer axis of the buffer, such as an image's channels."""
+    for reduction in (x for x in buffer.sources() if isinstance(x, Reduction)):
+        with suppress(Unsupported):
+            apart = main_layout(reduction.expr).stride(1)
+            if typical(apart) >= LEAST_APART and (outer := quotient(reduction.rows, apart)) is not None:
+                by_rows = permuted(reshaped(buffer.flat, (outer, reduction.columns, apart)), (0, 2, 1))
+                for norm in _normalising(buffer, reduction, by_rows):
+                    yield replace(norm, template="normalise_strided", apart=apart)
 
 
 def row_norm(buffer: Buffer, width: Size) -> RowNorm | None:
@@ -44,7 +64,7 @@ def row_norm(buffer: Buffer, width: Size) -> RowNorm | None:
         rest, gain = _without_weight(scaled, "{} * {}", norm)
         if isinstance(rest, Op) and rest.code.startswith("rounded"):
             (rest,) = rest.operands
-        is_plain = rest == NORMALISED and norm.columns == width and norm.reduction.tally != "Exponentials"
+        is_plain = rest == NORMALISED and norm.columns == width and norm.reduction.tally in NORMS.values()
         if is_plain and is_whole(norm.value) and norm.value.buffer.dtype == buffer.dtype:
             return RowNorm(norm.value.buffer, norm.reduction, gain, bias)
     return None
@@ -61,6 +81,17 @@ def with_kept_inputs(steps: list[Step]) -> list[Step]:
                 steps.remove(other)
                 break
     return steps
+
+
+def _normalising(buffer: Pointwise, reduction: Reduction, by_rows: Expr) -> Iterator[FusedKernel]:
+    """Yields the kernel that fills a buffer, if its elements `by_rows` are normalised by that reduction."""
+    shape = (reduction.rows, reduction.columns)
+    centre = Load(reduction, Layout.dense((reduction.rows, 1)).scaled(2).broadcast(shape))
+    matrix = reshaped(by_rows, shape)
+    for part in (x for x in parts(matrix) if isinstance(x, Op) and "::normalised" in x.code):
+        if part.operands[:2] == (reduction.expr, centre):
+            epilogue = replaced(matrix, {part: NORMALISED, reduction.expr: LOADED})
+            yield FusedKernel(buffer, "normalise", *shape, reduction.expr, epilogue, reduction)
 
 
 def _run_by(template: str, steps: list[Step]) -> list[FusedKernel]:

@@ -22,10 +22,11 @@ from ..plans import Plan
 from ..sizes import quotient, typical
 from . import layers, products
 from .kernels import FusedKernel, Kernel, LibraryKernel, Step, run_of
-from .norms import normalisations, with_kept_inputs
+from .norms import normalisations, strided_normalisations, with_kept_inputs
 
 HELD_ROW = range(256, 16384 + 1)  # values, for rows.cuh: it gives a block to each
 LONG_ROW = range(HELD_ROW.stop, 2**21 + 1)  # for long_rows.cuh
+MOST_IN_A_THREAD = 128  # values of a strided row
 
 
 def schedule(wanted: Sequence[Buffer], plan: Plan) -> list[Step]:
@@ -96,6 +97,8 @@ def _pointwise_choices(buffer: Pointwise, plan: Plan) -> Iterator[Kernel]:
             yield norm
         elif _suits_long_rows(norm):
             yield replace(norm, template="normalise_long")
+    if plan.cuda:
+        yield from (norm for norm in strided_normalisations(buffer) if _suits_a_thread(norm))
     yield from products.as_epilogue(buffer, flat)
     yield from layers.convolving(buffer, buffer.expr)
     yield from layers.convolving_directly(buffer, flat)
@@ -122,6 +125,10 @@ def _producers(split: Split) -> Iterator[Kernel]:
         yield from layers.attending(split.source, split)
     elif split.is_left and isinstance(split.source, Pointwise | Matmul):
         yield from products.as_epilogue(split.source, split.source.flat, split)
+
+
+def _suits_a_thread(norm: FusedKernel) -> bool:
+    return isinstance(norm.columns, int) and norm.columns <= MOST_IN_A_THREAD
 
 
 def _suits_long_rows(norm: FusedKernel) -> bool:
