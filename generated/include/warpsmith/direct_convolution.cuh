@@ -77,7 +77,7 @@ __device__ __forceinline__ void add_products(float (&sums)[L::held][L::rows], co
 }
 
 template <class L, class Epilogue>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, L::held == 1 ? 4 : 2)
     convolution_kernel(const float* __restrict__ images, const float* __restrict__ weight, Extent in, Extent out,
                        uint32_t places, Epilogue epilogue, float* __restrict__ result) {
   constexpr int kPhases = L::Y::phases;
