@@ -33,6 +33,7 @@ FORK_RUNS = {
 }
 FORK_PROBLEMS = range(5, 100)  # the others are in none of its runs
 ADAEXPLORE_STEPS = 200
+SECONDS = 30  # for all of a kernel's calls, where the references take milliseconds
 
 
 class PublicRun(NamedTuple):
@@ -66,7 +67,7 @@ def public_runs(fork: Path, adaexplore: Path, numbers: list[int]) -> list[Public
 def judge(run: PublicRun, size: str, evaluator: LocalEvaluator, store: Store) -> list[Result]:
     """Judges a run, and prints each kernel on which the two checks differ."""
     problems = {number: load_problem(path, size=size) for number, path in run.folder.problems.items()}
-    judging = Judging(run.folder, problems, run.label, Options(("eager",)), evaluator, store)
+    judging = Judging(run.folder, problems, run.label, Options(("eager",), SECONDS), evaluator, store)
     for _, result in judging.evaluate(lambda: None):
         print(f"{run.label}, {result.problem}: {result.verdict}", flush=True)
     for sample in judging.untimed():
