@@ -3,8 +3,9 @@
 python benchmarks/training.py [--dtypes float32,bfloat16] [--tiny]
 
 A step is a forward pass, a backward pass and a fused AdamW. Its speedup is over the better of eager and
-torch.compile, timed in turns with dropout on. The losses of 50 steps are then compared with float64's, with
-dropout off, since float64 would drop other values. `--tiny` tries this on a CPU, and checks only the losses.
+torch.compile, timed in turns with dropout on. The losses of 50 steps are then compared with float64's: with
+every verified kernel kept, on smaller batches, and with dropout off, since float64 would drop other values.
+`--tiny` tries this on a CPU, and checks only the losses.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from torch import Tensor, nn
 import warpsmith
 
 TARGETS = {"float32": 2.0, "bfloat16": 0.98}
-STEPS = 50
+STEPS, TIMED_ROWS, COMPARED_ROWS = 50, 32, 8
 MOST_DRIFT = 3  # times the original's own, which chance moves by about that much
 
 Batch = dict[str, Tensor]
@@ -35,9 +36,9 @@ def bert(tiny: bool, dropout: float) -> nn.Module:
         ).train()
 
 
-def random_batch(tiny: bool) -> Batch:
+def random_batch(tiny: bool, rows: int) -> Batch:
     """The label is in the first token, so there is something to learn."""
-    rows, length = (4, 16) if tiny else (32, 512)
+    rows, length = (4, 16) if tiny else (rows, 512)
     with torch.device(DEVICE):
         tokens, labels = torch.randint(2, 30_000, (rows, length)), torch.randint(2, (rows,))
         mask = (torch.arange(length) < torch.linspace(length // 2, length, rows)[:, None]).long()
@@ -59,7 +60,7 @@ def stepper(model: nn.Module) -> Callable[[Batch], Tensor]:
 
 
 def speedup(dtype: torch.dtype, tiny: bool, optimize: Callable[..., nn.Module]) -> float:
-    model, batch = bert(tiny, dropout=0.1).to(dtype), random_batch(tiny)
+    model, batch = bert(tiny, dropout=0.1).to(dtype), random_batch(tiny, TIMED_ROWS)
     fast = optimize(model, batch)
     ways = {"eager": model, "torch.compile": torch.compile(model), "warpsmith": fast}
     times = times_ms({name: partial(stepper(way), batch) for name, way in ways.items()})
@@ -69,9 +70,10 @@ def speedup(dtype: torch.dtype, tiny: bool, optimize: Callable[..., nn.Module]) 
 
 def drifts(dtype: torch.dtype, tiny: bool, optimize: Callable[..., nn.Module]) -> tuple[float, float]:
     """Returns the rms distance of the losses from float64's: the original's, and the optimised model's."""
-    model, batches = bert(tiny, dropout=0).to(dtype), [random_batch(tiny) for _ in range(STEPS)]
+    model = bert(tiny, dropout=0).to(dtype)
+    batches = [random_batch(tiny, COMPARED_ROWS) for _ in range(STEPS)]
     exact, original = copy.deepcopy(model).double(), copy.deepcopy(model)
-    fast = optimize(model, batches[0])
+    fast = optimize(model, batches[0], min_speedup=0)
     truth, *losses = (torch.stack([*map(stepper(way), batches)]).double() for way in (exact, original, fast))
     print(f"  {fast.report.kernel_calls} kernel calls, {fast.report.fallback_calls} fallbacks")
     before, after = (float((each - truth).square().mean().sqrt()) for each in losses)

@@ -40,6 +40,13 @@ LAYERS = {
         ],
         {"gated_product+", "add_product", "run_linear", "product"},
     ),
+    "few_rows": (
+        128,
+        "float32",
+        ["long = nn.Linear(8192, 1030)", "matrix = nn.Parameter(torch.randn(6144, 1100) / 64)"],
+        [((8192,), "F.gelu(self.long(x * 2))"), ((1, 6144), "x @ self.matrix")],
+        {"product", "reduce"},
+    ),
     "gradients": (
         LARGE,
         "float32",

@@ -23,7 +23,7 @@ from ....tracing.pytree import argument_names, flatten_outputs, split_arguments
 from ....tracing.step import differentiable
 from ....tracing.work import work_of
 from ...devices.base import Device
-from ...devices.tensors import same_bits
+from ...devices.tensors import chunks, same_bits
 from .distance import OUTPUT_DTYPES, Outputs, agree, distance
 from .float64 import DTypeAnswers, widened
 from .guard import GUARDED, Guard
@@ -33,6 +33,7 @@ from .training import Training
 
 CALLS_AGREE = 1e-3
 CARRIED = 0.1
+COUNTED_AT_ONCE = 1 << 26  # elements, as counting on a GPU takes eight bytes for each
 NOT_DIFFERENTIABLE = re.compile("not differentiable|derivative for")  # in PyTorch's errors
 
 Modes = Sequence[AbstractContextManager[Any]]
@@ -251,5 +252,9 @@ class Reference:
 
 def _share(outputs: Outputs, *, finite: bool) -> float:
     """Returns the largest share of an output that is NaN, or with `finite`, not finite."""
-    flagged = (~x.isfinite() if finite else x.isnan() for x in outputs.values() if x.numel())
-    return max((int(x.count_nonzero()) / x.numel() for x in flagged), default=0.0)
+
+    def count(output: torch.Tensor) -> int:
+        flagged = (~x.isfinite() if finite else x.isnan() for (x,) in chunks(output, size=COUNTED_AT_ONCE))
+        return int(sum(x.count_nonzero() for x in flagged))
+
+    return max((count(x) / x.numel() for x in outputs.values() if x.numel()), default=0.0)

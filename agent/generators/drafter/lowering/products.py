@@ -6,9 +6,9 @@ import torch
 from torch import fx
 
 from ....tracing.export import name_of
-from ..buffers import Matmul, Repacked, Split, weight_behind
+from ..buffers import Matmul, Pointwise, Repacked, Split, weight_behind
 from ..frontend.nodes import arguments_of, dtype_of, shape_of, source_of
-from ..ir import Buffer, Expr, apply, main_layout, reshaped
+from ..ir import Buffer, Expr, apply, main_layout, permuted, reshaped
 from ..layouts import Unsupported
 from ..sizes import Shape, Size, product, quotient, size_code, typical
 from .rows import Rows
@@ -19,6 +19,7 @@ from .views import untransposed
 MULTIPROCESSORS, BYTES, CUBLAS_FLOPS, TILE_STEP, LAUNCH = 132, 2.5e12, 50e12, 30e-9, 4e-6
 SURE_SPEEDUP, VENTURED_SPEEDUP = 1.3, 0.7
 MOST_PARTS, LEAST_PART, TILE_DEPTH = 32, 256, 32  # of a product's depth
+LEAST_GAIN_OF_PARTS = 1.5  # for a weight, whose product then has no epilogue
 DECODED_TOKENS, DECODED_DEPTH, HALF_PRODUCT_ROWS = 8, 32768, 1024
 
 
@@ -47,7 +48,11 @@ def lower(values: Values, node: fx.Node) -> Expr:
             matrices = row_major(matrices)
         else:
             matrices = arranged(matrices, "transpose", "{}.mT", (*batches, *matrices.shape[:-3:-1]))
-        if is_float32 and is_faster(values, sizes, 0 if weight_behind(matrices) else 1 + (name != "linear")):
+        if is_float32 and weight_behind(matrices) and (parts := _parts_for(values, sizes)) > 1:
+            result = _product_in_parts(values, left, matrices, sizes, shape, parts)
+        elif is_float32 and is_faster(
+            values, sizes, 0 if weight_behind(matrices) else 1 + (name != "linear")
+        ):
             result = split_product(values, values.rows(left), matrices, sizes, shape).whole
         elif not is_float32 and name == "linear" and values.plan.ventures and weight_behind(matrices):
             result = _half_product(values, left, matrices, sizes, shape).whole
@@ -110,7 +115,7 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
     each = Matmul(
         "parts", (parts, *shape), torch.float32, *operands, product([parts, rows]), columns, "product"
     )
-    return reshaped(Rows(each.whole, each.shape, [0]).reduced("sum"), shape)
+    return _summed(each)
 
 
 def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape, shape: Shape) -> Expr:
@@ -125,6 +130,36 @@ def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape
     return Matmul(
         "product", shape, torch.float32, *operands, product([batch, rows]), columns, "product"
     ).whole
+
+
+def _parts_for(values: Values, sizes: Shape) -> int:
+    """Returns into how many parts to cut a weight's depth. Parts fill the GPU where rows are too few to."""
+    batch, _, _, depth = sizes
+    if batch != 1 or not isinstance(depth, int):
+        return 1
+    counts = [n for n in range(2, min(MOST_PARTS, depth // LEAST_PART) + 1) if depth % (n * TILE_DEPTH) == 0]
+    parts = min(counts, key=lambda each: _multiplying(sizes, each), default=1)
+    gains = _multiplying(sizes, 1) >= LEAST_GAIN_OF_PARTS * _multiplying(sizes, parts)
+    return parts if gains and is_faster(values, sizes, 0, 2, parts) else 1
+
+
+def _product_in_parts(
+    values: Values, left: fx.Node, weight: Buffer, sizes: Shape, shape: Shape, parts: int
+) -> Expr:
+    """Returns left·weightᵀ in float32, as the sum of a batch of products over parts of the depth."""
+    _, rows, columns, depth = sizes
+    part = typical(depth) // parts
+    cut = permuted(reshaped(values.rows(left).flat, (rows, parts, part)), (1, 0, 2))
+    code = f"{{}}.unflatten(1, ({parts}, {part})).transpose(0, 1)"
+    sides = (
+        Pointwise("parts", (parts, rows, part), torch.float32, cut),
+        arranged(weight, "parts", code, (parts, columns, part)),
+    )
+    return _summed(split_product(values, *sides, (parts, rows, columns, part), (parts, *shape)))
+
+
+def _summed(parts: Matmul) -> Expr:
+    return reshaped(Rows(parts.whole, parts.shape, [0]).reduced("sum"), parts.shape[1:])
 
 
 def _lies_by_depth(values: Values, right: fx.Node) -> bool:
