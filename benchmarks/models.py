@@ -9,6 +9,7 @@ be of the `full` class. `--tiny` shrinks everything to try this script on a CPU,
 
 import argparse
 import copy
+import faulthandler
 import tempfile
 import time
 from collections.abc import Callable
@@ -140,6 +141,7 @@ def holds(name: str, tiny: bool, home: str) -> bool:
     start = time.monotonic()
     fast = warpsmith.optimize(model, case.use, home=home)
     seconds = time.monotonic() - start
+    print(f"\n{name}\n{fast.report}", flush=True)
     eager = StandIn.of(model, model.forward)  # `generate` may compile the model itself, but not this
     baselines = {"eager": eager, "torch.compile": StandIn.of(model, torch.compile(model.forward))}
     if DEVICE == "cuda":
@@ -154,7 +156,6 @@ def holds(name: str, tiny: bool, home: str) -> bool:
     times = times_ms(calls)
 
     speedup = min(times[key] for key in baselines) / times["warpsmith"]
-    print(f"\n{name}\n{fast.report}")
     for key, ms in times.items():
         print(f"  {key}: {ms:.4g} ms" + (f", error {errors[key]:.1e}" if key in errors else ""))
     print(f"  {speedup:.2f}× for a target of {target}×; `optimize` took {seconds:.0f} s", flush=True)
@@ -167,6 +168,7 @@ def main() -> None:
     parser.add_argument("--models", default=",".join(TARGETS))
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()
+    faulthandler.enable()
     if DEVICE == "cpu" and not arguments.tiny:
         raise SystemExit("This needs a GPU, or --tiny.")
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "a CPU", "with torch", torch.__version__)

@@ -13,7 +13,8 @@ from ..layouts import Window, channels_last
 from ..sizes import Shape, product, typical
 from . import cudnn
 from .pools import in_windows, setting_of
-from .products import is_faster, split_product
+from .product_costs import is_faster
+from .products import split_product
 from .rows import Rows
 from .values import Values, arranged, row_major
 

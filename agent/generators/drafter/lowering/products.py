@@ -1,7 +1,5 @@
 """Lowers linear layers and other matrix products to the library's, where those can beat cuBLAS."""
 
-from math import ceil
-
 import torch
 from torch import fx
 
@@ -11,15 +9,11 @@ from ..frontend.nodes import arguments_of, dtype_of, shape_of, source_of
 from ..ir import Buffer, Expr, apply, main_layout, permuted, reshaped
 from ..layouts import Unsupported
 from ..sizes import Shape, Size, product, quotient, size_code, typical
+from .product_costs import TILE_DEPTH, is_faster, parts_of_a_weight, parts_of_inputs
 from .rows import Rows
 from .values import Values, arranged, only_views, row_major
 from .views import untransposed
 
-# An H100, after the measurements in docs/library.md. Rates are for a second, and times are in seconds.
-MULTIPROCESSORS, BYTES, CUBLAS_FLOPS, TILE_STEP, LAUNCH = 132, 2.5e12, 50e12, 30e-9, 4e-6
-SURE_SPEEDUP, VENTURED_SPEEDUP = 1.3, 0.7
-MOST_PARTS, LEAST_PART, TILE_DEPTH = 32, 256, 32  # of a product's depth
-LEAST_GAIN_OF_PARTS = 1.5  # for a weight, whose product then has no epilogue
 DECODED_TOKENS, DECODED_DEPTH, HALF_PRODUCT_ROWS = 8, 32768, 1024
 
 
@@ -37,45 +31,21 @@ def lower(values: Values, node: fx.Node) -> Expr:
         raise Unsupported
 
     sizes = (product(batches), product(shape[len(batches) : -1]), shape[-1], shape_of(left)[-1])
-    is_float32 = dtype_of(node) == torch.float32
-    if is_float32 and name != "linear" and not batches and not _is_a_weight(values, right):
+    if dtype_of(node) != torch.float32:
+        if not (name == "linear" and values.plan.ventures):
+            raise Unsupported
+        result: Expr = _half_product(values, left, row_major(values.tensor(right)), sizes, shape).whole
+    elif name == "linear":
+        result = _product_with_rows(values, left, row_major(values.tensor(right)), sizes, shape, passes=1)
+    elif not batches and not _is_a_weight(values, right):
         result = _product_of_inputs(values, left, right, sizes, shape)
-    elif is_float32 and batches and _lies_by_depth(values, right):
+    elif batches and _lies_by_depth(values, right):
         result = _batched_product(values, left, right, sizes, shape)
     else:
         matrices = values.tensor(right)
-        if name == "linear":
-            matrices = row_major(matrices)
-        else:
-            matrices = arranged(matrices, "transpose", "{}.mT", (*batches, *matrices.shape[:-3:-1]))
-        if is_float32 and weight_behind(matrices) and (parts := _parts_for(values, sizes)) > 1:
-            result = _product_in_parts(values, left, matrices, sizes, shape, parts)
-        elif is_float32 and is_faster(
-            values, sizes, 0 if weight_behind(matrices) else 1 + (name != "linear")
-        ):
-            result = split_product(values, values.rows(left), matrices, sizes, shape).whole
-        elif not is_float32 and name == "linear" and values.plan.ventures and weight_behind(matrices):
-            result = _half_product(values, left, matrices, sizes, shape).whole
-        else:
-            raise Unsupported
+        turned = arranged(matrices, "transpose", "{}.mT", (*batches, *matrices.shape[:-3:-1]))
+        result = _product_with_rows(values, left, turned, sizes, shape, passes=2)
     return apply("{} + {}", result, values.expr(bias, shape)) if bias else result
-
-
-def is_faster(
-    values: Values, sizes: Shape, right_passes: float, left_passes: float = 1, parts: int = 1
-) -> bool:
-    """Says whether product.cuh is likely enough to beat cuBLAS for this plan.
-
-    `sizes` are the batch, rows, columns and depth. A pass reads and writes a side, and the depth is cut
-    into `parts`.
-    """
-    batch, rows, columns, depth = map(typical, sizes)
-    left, right, out = batch * rows * depth, batch * columns * depth, batch * rows * columns
-    memory = 4 * (left + right + out) / BYTES
-    splitting = 8 * (left * left_passes + right * right_passes) / BYTES
-    ours = max(_multiplying(sizes, parts), memory) + splitting + 2 * LAUNCH
-    theirs = max(2 * out * depth / CUBLAS_FLOPS, memory) + LAUNCH
-    return theirs / ours >= (VENTURED_SPEEDUP if values.plan.ventures else SURE_SPEEDUP)
 
 
 def split_product(values: Values, left: Buffer, right: Buffer, sizes: Shape, shape: Shape) -> Matmul:
@@ -88,6 +58,18 @@ def split_product(values: Values, left: Buffer, right: Buffer, sizes: Shape, sha
     return Matmul("product", shape, torch.float32, *operands, product([batch, rows]), columns, "product")
 
 
+def _product_with_rows(
+    values: Values, left: fx.Node, right: Buffer, sizes: Shape, shape: Shape, *, passes: int
+) -> Expr:
+    """Returns left·rightᵀ in float32. Splitting `right` takes `passes`, unless it is a weight."""
+    is_weight = weight_behind(right) is not None
+    if is_weight and len(right.shape) == 2 and (parts := parts_of_a_weight(values, sizes)) > 1:
+        return _product_in_parts(values, left, right, sizes, shape, parts)
+    if not is_faster(values, sizes, 0 if is_weight else passes):
+        raise Unsupported
+    return split_product(values, values.rows(left), right, sizes, shape).whole
+
+
 def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Shape, shape: Shape) -> Expr:
     """Returns left·right in float32, with each side read as it lies in memory.
 
@@ -96,8 +78,7 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
     _, rows, columns, depth = sizes
     (left, turns_left), (right, is_transposed) = untransposed(values, left), untransposed(values, right)
     turns_right = not is_transposed  # the library takes left·rightᵀ
-    counts = range(1, max(1, min(MOST_PARTS, typical(depth) // LEAST_PART)) + 1)
-    parts = min(counts, key=lambda each: _multiplying(sizes, each)) if turns_left and turns_right else 1
+    parts = parts_of_inputs(sizes) if turns_left and turns_right else 1
     if not is_faster(values, sizes, 1 + turns_right / 2, 1 + turns_left / 2, parts):
         raise Unsupported
 
@@ -132,17 +113,6 @@ def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape
     ).whole
 
 
-def _parts_for(values: Values, sizes: Shape) -> int:
-    """Returns into how many parts to cut a weight's depth. Parts fill the GPU where rows are too few to."""
-    batch, _, _, depth = sizes
-    if batch != 1 or not isinstance(depth, int):
-        return 1
-    counts = [n for n in range(2, min(MOST_PARTS, depth // LEAST_PART) + 1) if depth % (n * TILE_DEPTH) == 0]
-    parts = min(counts, key=lambda each: _multiplying(sizes, each), default=1)
-    gains = _multiplying(sizes, 1) >= LEAST_GAIN_OF_PARTS * _multiplying(sizes, parts)
-    return parts if gains and is_faster(values, sizes, 0, 2, parts) else 1
-
-
 def _product_in_parts(
     values: Values, left: fx.Node, weight: Buffer, sizes: Shape, shape: Shape, parts: int
 ) -> Expr:
@@ -170,14 +140,6 @@ def _lies_by_depth(values: Values, right: fx.Node) -> bool:
     )
 
 
-def _multiplying(sizes: Shape, parts: int) -> float:
-    """Returns the seconds that tensor cores take over a product whose depth is in `parts`, and their sum."""
-    batch, rows, columns, depth = map(typical, sizes)
-    waves = ceil(parts * batch * ceil(rows / 128) * ceil(columns / 256) / MULTIPROCESSORS)
-    summing = 8 * parts * batch * rows * columns / BYTES + LAUNCH if parts > 1 else 0
-    return waves * ceil(depth / parts) * TILE_STEP + summing
-
-
 def _split(values: Values, source: Buffer, matrices: Shape, *, is_left: bool) -> Buffer:
     call = f"operand(source.view({{{', '.join(map(size_code, matrices))}}})).tensors()"
     made = Split("split", matrices, torch.float32, source, "product.cuh", call, is_left=is_left)
@@ -202,7 +164,7 @@ def _is_a_weight(values: Values, node: fx.Node) -> bool:
 
 def _half_product(values: Values, left: fx.Node, weight: Buffer, sizes: Shape, shape: Shape) -> Matmul:
     _, rows, columns, depth = sizes
-    if not isinstance(depth, int) or not isinstance(columns, int) or depth % 8:
+    if not (weight_behind(weight) and isinstance(depth, int) and isinstance(columns, int)) or depth % 8:
         raise Unsupported
     if typical(rows) <= DECODED_TOKENS and depth <= DECODED_DEPTH:
         return Matmul("product", shape, weight.dtype, values.rows(left), weight, rows, columns, "decode")
