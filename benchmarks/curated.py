@@ -27,7 +27,6 @@ DTYPES = {  # the others are measured in float32
     "swiglu": BOTH,
     "wide_softmax": BOTH,
 }
-SKIPS_WORK = {"decode_attention"}  # its floor counts whole caches, but a kernel may stop at each one's length
 COLUMNS = (
     *("problem", "dtype", "ms", "vs eager", "vs compile", "of the floor"),
     *("rms error", "eager's", "eager with TF32: ms (error)", "badges"),
@@ -69,12 +68,11 @@ def measured(problems: list[Problem]) -> list[Result]:
 
 
 def publish(results: list[Result], folder: Path | None, kind: str) -> None:
-    """Writes the results to the folder, if there is one. Exits if any failed or has a new note."""
+    """Writes the results to the folder, if there is one. Exits if any failed or has a note."""
     faults = [
         f"{result.problem}: {fault}"
         for result in results
         for fault in [result.reason] * (not result.eligible) + result.notes
-        if not (result.problem in SKIPS_WORK and "under the floor" in fault)
     ]
     if faults:
         raise SystemExit(
