@@ -47,16 +47,9 @@ struct Sharing {
 // Over each run of `team` neighbours, a power of two. The whole warp must call it.
 template <class Tally>
 __device__ Tally merge_team(Tally tally, int team) {
-  constexpr int kWords = sizeof(Tally) / sizeof(float);
 #pragma unroll
   for (int step = team / 2; step > 0; step /= 2) {
-    Floats<kWords> words;
-    memcpy(&words, &tally, sizeof tally);
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) words[i] = __shfl_xor_sync(kAllLanes, words[i], step);
-    Tally other;
-    memcpy(&other, &words, sizeof other);
-    tally = tally.merged(other);
+    tally = tally.merged(shuffled(tally, [=](float word) { return __shfl_xor_sync(kAllLanes, word, step); }));
   }
   return tally;
 }

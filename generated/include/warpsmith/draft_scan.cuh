@@ -6,15 +6,9 @@
 namespace warpsmith::draft {
 namespace detail {
 
-// Another lane's struct of 32-bit words. The whole warp must call it.
 template <class Words>
 __device__ Words of_lane(Words own, int lane) {
-  uint32_t words[sizeof own / 4];
-  memcpy(words, &own, sizeof own);
-#pragma unroll
-  for (uint32_t& word : words) word = __shfl_sync(kAllLanes, word, lane);
-  memcpy(&own, words, sizeof own);
-  return own;
+  return shuffled(own, [=](float word) { return __shfl_sync(kAllLanes, word, lane); });
 }
 
 // The running result of a stretch of a row.

@@ -1,4 +1,4 @@
-// What every drafted kernel on a GPU shares: the size of a block, of a vector and of a matrix, and the stores.
+// What every drafted kernel on a GPU shares: the size of a block, of a vector and of a matrix, shuffles and stores.
 #pragma once
 
 #include <warpsmith/draft_platform.cuh>
@@ -19,6 +19,17 @@ __host__ __device__ constexpr int lanes_for(int64_t run, int most) { return run 
 template <class Kernel>
 void check_extent(const Kernel& kernel) {
   TORCH_CHECK(kernel.rows() <= INT32_MAX && kernel.columns() <= INT32_MAX, "The tensor is too large for this draft.");
+}
+
+// Applies a warp's `shuffle` to each 32-bit word of a struct. The whole warp must call it.
+template <class Words, class Shuffle>
+__device__ Words shuffled(Words own, Shuffle shuffle) {
+  float words[sizeof own / 4];
+  memcpy(words, &own, sizeof own);
+#pragma unroll
+  for (float& word : words) word = shuffle(word);
+  memcpy(&own, words, sizeof own);
+  return own;
 }
 
 template <class Out, int N>

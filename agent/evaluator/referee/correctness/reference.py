@@ -33,7 +33,6 @@ from .training import Training
 
 CALLS_AGREE = 1e-3
 CARRIED = 0.1
-COUNTED_AT_ONCE = 1 << 26  # elements, as counting on a GPU takes eight bytes for each
 NOT_DIFFERENTIABLE = re.compile("not differentiable|derivative for")  # in PyTorch's errors
 
 Modes = Sequence[AbstractContextManager[Any]]
@@ -155,7 +154,9 @@ class Reference:
     def is_defined(self, outputs: Outputs, *, finite: bool = False) -> bool:
         """Says whether they hold no more NaN, or with `finite` infinities, than its usual outputs do."""
         usual = self._usual_infinite if finite else self._usual_nan
-        return _share(outputs, finite=finite) <= (2 * usual + 0.05 if usual else 0)
+        return _share(outputs, self.device.chunk_elements, finite=finite) <= (
+            2 * usual + 0.05 if usual else 0
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -241,7 +242,9 @@ class Reference:
         outputs = self.run(model, inputs, modes=[self.operators, dtypes])
         self.operators.finish(outputs)
         self.dtypes_seen = dtypes.given
-        self._usual_nan, self._usual_infinite = (_share(outputs, finite=finite) for finite in (False, True))
+        self._usual_nan, self._usual_infinite = (
+            _share(outputs, self.device.chunk_elements, finite=finite) for finite in (False, True)
+        )
 
     def _is_near(self, x: torch.Tensor, output: torch.Tensor) -> bool:
         is_alike = x.is_floating_point() and (x.shape, x.dtype) == (output.shape, output.dtype)
@@ -250,11 +253,11 @@ class Reference:
         )
 
 
-def _share(outputs: Outputs, *, finite: bool) -> float:
+def _share(outputs: Outputs, chunk: int, *, finite: bool) -> float:
     """Returns the largest share of an output that is NaN, or with `finite`, not finite."""
 
     def count(output: torch.Tensor) -> int:
-        flagged = (~x.isfinite() if finite else x.isnan() for (x,) in chunks(output, size=COUNTED_AT_ONCE))
+        flagged = (~x.isfinite() if finite else x.isnan() for (x,) in chunks(output, size=chunk))
         return int(sum(x.count_nonzero() for x in flagged))
 
     return max((count(x) / x.numel() for x in outputs.values() if x.numel()), default=0.0)

@@ -55,7 +55,7 @@ def split_product(values: Values, left: Buffer, right: Buffer, sizes: Shape, sha
         _split(values, left, (batch, rows, depth), is_left=True),
         _split(values, right, (batch, columns, depth), is_left=False),
     )
-    return Matmul("product", shape, torch.float32, *operands, product([batch, rows]), columns, "product")
+    return _multiplied("product", *operands, shape)
 
 
 def _product_with_rows(
@@ -92,11 +92,8 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
         operand(right, columns, turns=turns_right, is_left=False),
     )
     if parts == 1:
-        return Matmul("product", shape, torch.float32, *operands, rows, columns, "product").whole
-    each = Matmul(
-        "parts", (parts, *shape), torch.float32, *operands, product([parts, rows]), columns, "product"
-    )
-    return _summed(each)
+        return _multiplied("product", *operands, shape).whole
+    return _summed(_multiplied("parts", *operands, (parts, *shape)))
 
 
 def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape, shape: Shape) -> Expr:
@@ -108,9 +105,7 @@ def _batched_product(values: Values, left: fx.Node, right: fx.Node, sizes: Shape
         _split(values, values.rows(left), (batch, rows, depth), is_left=True),
         _transposed(values, values.rows(right), product([batch, depth]), columns, batch),
     )
-    return Matmul(
-        "product", shape, torch.float32, *operands, product([batch, rows]), columns, "product"
-    ).whole
+    return _multiplied("product", *operands, shape).whole
 
 
 def _product_in_parts(
@@ -126,6 +121,11 @@ def _product_in_parts(
         arranged(weight, "parts", code, (parts, columns, part)),
     )
     return _summed(split_product(values, *sides, (parts, rows, columns, part), (parts, *shape)))
+
+
+def _multiplied(name: str, left: Buffer, right: Buffer, shape: Shape) -> Matmul:
+    """Returns the product of two operands of [batch, rows, depth]."""
+    return Matmul(name, shape, torch.float32, left, right, product(left.shape[:2]), right.shape[1], "product")
 
 
 def _summed(parts: Matmul) -> Expr:
