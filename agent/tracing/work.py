@@ -23,6 +23,7 @@ GATHERS = {
     "take",
 }
 OVERWRITES = {"copy", "index_copy", "index_put", "scatter"}
+COPIES = {"clone", "_to_copy", "_unsafe_view", "repeat"}
 SOFTMAXES = {"_softmax", "_safe_softmax"}
 RECURRENT = {"_cudnn_rnn", "mkldnn_rnn_layer"}
 
@@ -63,14 +64,16 @@ class _Counter(OpMode):
         self.work = Work()
         self.sizes = {_place(x): x.untyped_storage().nbytes() for x in sources}
         self.read: dict[int, dict[object, int]] = defaultdict(dict)  # bytes, for each view of each source
-        self._last_product = 0, 0  # the size of its result, and its FLOPs
-        self._masked_scores = 0, 0.0  # their size, and the share that is masked
+        self._copied: dict[int, torch.Tensor] = {}  # the view of a source that a tensor is a copy of
+        self._last_product: tuple[int, int, torch.Tensor | None] = 0, 0, None  # its size, FLOPs and keys
+        self._masked_scores = 0, 0.0, 0.0  # their size, and the shares of them and of the keys that are masked
 
     def intercept(self, op: OpCall) -> Any:
         result = op.run()
         if not (op.func.is_view or op.name.endswith("_like") or op.name.startswith("new_")):
             self._count_bytes(op, result)
             self.work.flops += self._flops(op, result)
+            self._note_copies(op, result)
         if op.name in ("convolution", "_cudnn_rnn") and op.args[0].is_cuda:
             self.work.admits_tf32 = torch.backends.cudnn.allow_tf32
         return result
@@ -85,38 +88,73 @@ class _Counter(OpMode):
                 continue
             if x is op.args[0] and op.name in GATHERS:
                 size = min(size, tensors_in(result)[0].nbytes)
-            views, view = self.read[_place(x)], (x.storage_offset(), x.shape, x.stride())
-            views[view] = max(size, views.get(view, 0))
+            views = self.read[_place(x)]
+            views[_view(x)] = max(size, views.get(_view(x), 0))
+
+    def _note_copies(self, op: OpCall, result: Any) -> None:
+        source = self._source_of(op.args[0]) if op.name in COPIES else None
+        for x in tensors_in(result):
+            self._copied.pop(_place(x), None)
+            if source is not None:
+                self._copied[_place(x)] = source
+
+    def _source_of(self, x: torch.Tensor) -> torch.Tensor | None:
+        return x if _place(x) in self.sizes else self._copied.get(_place(x))
+
+    def _spare(self, source: torch.Tensor | None, unseen: float) -> None:
+        """Takes the keys that no query sees, or their values, off what is read of a cache."""
+        if source is not None and _view(source) in (views := self.read[_place(source)]):
+            views[_view(source)] = round(views[_view(source)] * (1 - unseen))
 
     def _flops(self, op: OpCall, result: Any) -> int:
         if op.name.startswith("_scaled_dot_product"):
-            return _attention_flops(op.arguments) * (2 if op.name.endswith("backward") else 1)
+            flops, unseen = _attention_work(op.arguments)
+            for name in ("key", "value"):
+                self._spare(self._source_of(op.arguments[name]), unseen)
+            return flops * (2 if op.name.endswith("backward") else 1)
         if op.name in RECURRENT:
             x, weights = op.args[0], tensors_in(op.args[1:3])
             return int(2 * x.numel() // x.shape[-1] * sum(w.numel() for w in weights if w.dim() == 2))
         if op.name in SOFTMAXES:  # of attention that is written out: neither product need do the masked part
-            size, flops = self._last_product
-            self._masked_scores = result.numel(), _masked_share(op.args[0])
-            return -int(flops * self._masked_scores[1]) if size == result.numel() else 0
+            (size, flops, keys), (masked, unseen) = self._last_product, _masked_shares(op.args[0])
+            self._masked_scores = result.numel(), masked, unseen
+            if size != result.numel():
+                return 0
+            self._spare(keys, unseen)
+            return -int(flops * masked)
         if (formula := flop_registry.get(op.func.overloadpacket)) is None:
             return 0
-        flops, (size, masked) = int(formula(*op.args, **op.kwargs, out_val=result)), self._masked_scores
-        self._last_product, self._masked_scores = (tensors_in(result)[0].numel(), flops), (0, 0.0)
-        return int(flops * (1 - masked)) if any(x.numel() == size for x in op.tensors) else flops
+        flops, right = int(formula(*op.args, **op.kwargs, out_val=result)), self._source_of(op.tensors[-1])
+        size, masked, unseen = self._masked_scores
+        self._last_product, self._masked_scores = (tensors_in(result)[0].numel(), flops, right), (0, 0.0, 0.0)
+        if all(x.numel() != size for x in op.tensors):
+            return flops
+        self._spare(right, unseen)
+        return int(flops * (1 - masked))
 
 
-def _attention_flops(given: dict[str, Any]) -> int:
+def _attention_work(given: dict[str, Any]) -> tuple[int, float]:
+    """Returns the FLOPs of attention as an operator, and the share of its keys that no query sees."""
     query, value = given["query"], given["value"]
-    queries, keys, share = query.shape[-2], value.shape[-2], 1.0
+    queries, keys, masked, unseen = query.shape[-2], value.shape[-2], 0.0, 0.0
     if given.get("is_causal"):
-        share = sum(min(row + 1, keys) for row in range(queries)) / (queries * keys)
+        masked = 1 - sum(min(row + 1, keys) for row in range(queries)) / (queries * keys)
+        unseen = max(1 - queries / keys, 0)
     elif (mask := given.get("attn_bias", given.get("attn_mask"))) is not None:
-        share = 1 - _masked_share(mask)
-    return int(2 * math.prod(query.shape[:-1]) * keys * (query.shape[-1] + value.shape[-1]) * share)
+        masked, unseen = _masked_shares(mask)
+    flops = 2 * math.prod(query.shape[:-1]) * keys * (query.shape[-1] + value.shape[-1])
+    return int(flops * (1 - masked)), unseen
 
 
-def _masked_share(scores: torch.Tensor) -> float:
-    return int((scores <= MASKED).count_nonzero()) / max(scores.numel(), 1)
+def _masked_shares(scores: torch.Tensor) -> tuple[float, float]:
+    """Returns the share of the scores that is masked, and that of the keys which are for every query."""
+    hidden = torch.atleast_2d(scores <= MASKED)
+    masked, unseen = (int(x.count_nonzero()) / max(x.numel(), 1) for x in (hidden, hidden.all(-2)))
+    return masked, unseen
+
+
+def _view(x: torch.Tensor) -> object:
+    return x.storage_offset(), x.shape, x.stride()
 
 
 def _place(tensor: torch.Tensor) -> int:

@@ -22,6 +22,10 @@ CAUSAL = torch.full((64, 64), -torch.inf).triu(1)
 FULL = 2 * 2 * (2 * 4) * 64 * 64 * 32
 
 
+def repeated(heads):
+    return heads[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
+
+
 @pytest.mark.parametrize(
     ("attention", "share"),
     [
@@ -33,6 +37,22 @@ FULL = 2 * 2 * (2 * 4) * 64 * 64 * 32
 )
 def test_masked_work_is_not_counted(attention, share):
     assert work_of(attention, [Q]).flops == share * FULL
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [
+        lambda q, k, v, mask: functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True),
+        lambda q, k, v, mask: functional.scaled_dot_product_attention(q, repeated(k), repeated(v), mask),
+        lambda q, k, v, mask: (q.view(2, 2, 2, 32) @ k.mT + mask).softmax(-1) @ v,
+        lambda q, k, v, mask: (q @ repeated(k).mT + mask).softmax(-1) @ repeated(v),
+    ],
+)
+def test_part_of_a_cache_that_no_query_sees_is_not_read(attention):
+    query, keys, values = torch.randn(2, 4, 1, 32), torch.randn(2, 2, 64, 32), torch.randn(2, 2, 64, 32)
+    mask = CAUSAL[[15, 47], None, None]
+    work = work_of(lambda: attention(query, keys, values, mask), [query, keys, values])
+    assert work.bytes == 2 * query.nbytes + (keys.nbytes + values.nbytes) // 2
 
 
 def test_only_what_must_move_is_counted():
