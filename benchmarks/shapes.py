@@ -177,7 +177,7 @@ def decode_cases(features: int = 4096, hidden: int = 14336) -> Iterator[Case]:
         inputs = (normal(sequences, 32, 128, dtype=half), *normal(2, sequences, 8, keys, 128, dtype=half))
         yield Case(
             f"Llama 8B, attention: {sequences}×{keys} keys",
-            partial(kernels.run_attention, *inputs, None),
+            partial(kernels.run_attention, *inputs, None, None),
             attend,
             inputs,
         )

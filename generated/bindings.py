@@ -170,13 +170,14 @@ Tensor run_gated(Tensor x, Tensor gain, double eps, Tensor gate, Tensor up) {
   return out;
 }
 
-Tensor run_attention(Tensor query, Tensor keys, Tensor values, Maybe lengths) {
+Tensor run_attention(Tensor query, Tensor keys, Tensor values, Maybe lengths, Maybe mask) {
   const Extent extent{keys.size(2), lengths ? lengths->data_ptr<int>() : nullptr};
+  const Scoring scoring{mask.value_or(Tensor())};
   with_half_type(query, [&](auto type) {
     using T = decltype(type);
-    if (query.size(-1) <= 64) query = attend_cache<T, 64>(query, keys, values, extent);
-    else if (query.size(-1) <= 128) query = attend_cache<T, 128>(query, keys, values, extent);
-    else query = attend_cache<T, 256>(query, keys, values, extent);
+    if (query.size(-1) <= 64) query = attend_cache<T, 64>(query, keys, values, extent, scoring);
+    else if (query.size(-1) <= 128) query = attend_cache<T, 128>(query, keys, values, extent, scoring);
+    else query = attend_cache<T, 256>(query, keys, values, extent, scoring);
   });
   return query;
 }

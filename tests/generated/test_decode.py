@@ -47,8 +47,22 @@ def test_attention(kernels, dtype, seed):
     query = normal(sequences, key_heads * group, depth, dtype=dtype)
     keys, values = normal(2, sequences, key_heads, capacity, depth, dtype=dtype)
     lengths = torch.full((sequences,), capacity, device="cuda")
-    out = kernels.run_attention(query, keys, values, None)
+    out = kernels.run_attention(query, keys, values, None, None)
     assert_close(out, attended(query, keys, values, lengths), torch.finfo(dtype).eps / 2)
+
+
+@pytest.mark.parametrize("capacity", [1, 255, 9001])
+@pytest.mark.parametrize("leading", [(), (3, 1, 1), (1, 12, 1), (3, 12, 1)])
+def test_masks(kernels, dtype, capacity, leading):
+    query, (keys, values) = normal(3, 12, 64, dtype=dtype), normal(2, 3, 3, capacity, 64, dtype=dtype)
+    added = normal(*leading, capacity, dtype=dtype)
+    seen = added > 0.5
+    for mask in (seen, added, added.masked_fill(~seen, -math.inf), ~seen * torch.finfo(dtype).min):
+        mask = mask if mask.dtype == torch.bool else mask.to(dtype)
+        exact = (x.double() if x.is_floating_point() else x for x in (query[:, :, None], keys, values))
+        bias = torch.atleast_2d(mask.double() if mask.is_floating_point() else mask)
+        truth = functional.scaled_dot_product_attention(*exact, bias, enable_gqa=True)[:, :, 0]
+        assert_close(kernels.run_attention(query, keys, values, None, mask), truth, torch.finfo(dtype).eps)
 
 
 def test_one_graph_serves_every_length(kernels, dtype):
@@ -56,7 +70,7 @@ def test_one_graph_serves_every_length(kernels, dtype):
     lengths = torch.tensor([500, 1, 0, 77], dtype=torch.int32, device="cuda")
     truth = attended(query, keys, values, lengths)
     keys[3, :, 77:] = values[3, :, 77:] = math.nan
-    out = replayed(lambda held: kernels.run_attention(query, keys, values, held), lengths)
+    out = replayed(lambda held: kernels.run_attention(query, keys, values, held, None), lengths)
     assert_close(out, truth, torch.finfo(dtype).eps / 2)
 
 

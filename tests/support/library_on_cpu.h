@@ -211,10 +211,16 @@ struct Extent {
   int64_t most;
 };
 
+struct Scoring {
+  torch::Tensor mask;
+  double scale = NAN;
+};
+
 template <class T, int kDepth>
-torch::Tensor attend_cache(const torch::Tensor& query, const torch::Tensor& keys, const torch::Tensor& values, Extent) {
+torch::Tensor attend_cache(const torch::Tensor& query, const torch::Tensor& keys, const torch::Tensor& values, Extent,
+                           const Scoring& scoring) {
   TORCH_CHECK(query.dim() == 3 && keys.is_contiguous() && values.is_contiguous(), "no cache");
-  return attend<kDepth>(query.unsqueeze(2), keys, values, {}).to(scalar_type_of<T>());
+  return attend<kDepth>(query.unsqueeze(2), keys, values, {false, scoring.mask, 0, scoring.scale}).to(scalar_type_of<T>());
 }
 
 }  // namespace decode

@@ -32,6 +32,16 @@ struct Strides {
   }
 };
 
+inline void check_mask(const torch::Tensor& mask, const torch::Tensor& query, const int64_t (&sizes)[4]) {
+  TORCH_CHECK(mask.scalar_type() == torch::kBool || mask.scalar_type() == query.scalar_type(),
+              "A mask must be boolean, or of the queries' type.");
+  TORCH_CHECK(mask.device() == query.device(), "The mask must be on the device of the queries.");
+  for (int axis = -1; axis >= -mask.dim(); --axis) {
+    TORCH_CHECK(axis >= -4 && (mask.size(axis) == 1 || mask.size(axis) == sizes[4 + axis]),
+                "The mask does not broadcast to [batch, heads, queries, keys].");
+  }
+}
+
 // What a mask's value adds to a score in base 2. A finite value stays finite, as it does in PyTorch.
 __device__ inline float bias_of(bool allowed) { return allowed ? 0 : -INFINITY; }
 __device__ inline float bias_of(float added) { return added == -INFINITY ? added : fmaxf(added * kLog2E, -FLT_MAX); }
@@ -86,14 +96,9 @@ struct Mask {
 
   Mask(const torch::Tensor& given, const torch::Tensor& query, int64_t keys) : mask(given) {
     if (!mask.defined()) return;
-    const bool is_additive = mask.scalar_type() == torch::kFloat32;
-    TORCH_CHECK(is_additive || mask.scalar_type() == torch::kBool, "A mask must be boolean or float32.");
-    TORCH_CHECK(mask.device() == query.device(), "The mask must be on the device of the queries.");
-    int64_t sizes[] = {query.size(0), query.size(1), query.size(2), keys};
-    for (int axis = -1; axis >= -mask.dim(); --axis) {
-      TORCH_CHECK(axis >= -4 && (mask.size(axis) == 1 || mask.size(axis) == sizes[4 + axis]),
-                  "The mask does not broadcast to [batch, heads, queries, keys].");
-    }
+    const bool is_additive = mask.scalar_type() != torch::kBool;
+    const int64_t sizes[] = {query.size(0), query.size(1), query.size(2), keys};
+    check_mask(mask, query, sizes);
     if (Strides::of(mask).column != 1) {  // the kernel reads a query's keys as a run
       mask = torch::empty({size_of(mask, -4), size_of(mask, -3), size_of(mask, -2), keys}, mask.options()).copy_(mask);
     }

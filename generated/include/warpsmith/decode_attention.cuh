@@ -1,14 +1,16 @@
 // Attention of one new token for each sequence over its cache, in bfloat16 or float16:
-//   attend_cache<T, kDepth>(query, keys, values, extent)
+//   attend_cache<T, kDepth>(query, keys, values, extent[, scoring])
 // The query is [sequences, heads, depth]. The cache is [sequences or more, key heads, capacity, depth], and already
 // holds the new token. The depth is a multiple of 8, up to kDepth: 64, 128 or 256. The result is like the query.
 //
 // A warp takes a run of keys for up to eight heads that share them. A second kernel merges the runs.
 // Loads start early: a kernel of `launch_chained` just before may write the query and the new token, but no more.
+// With a mask the new token may be anywhere, so they wait.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
+#include <warpsmith/attention_mask.cuh>
 #include <warpsmith/decode.cuh>
 
 namespace warpsmith::decode {
@@ -19,7 +21,32 @@ struct Extent {
   const int* lengths = nullptr;  // if null, each has `most`
 };
 
+struct Scoring {
+  torch::Tensor mask;  // broadcasts to [sequences, heads, 1, capacity]; boolean, or of the query's type to add
+  double scale = NAN;  // by default 1 / sqrt(depth)
+};
+
 namespace detail {
+
+template <class T>
+struct KeyMask {
+  const void* values;  // null if there is no mask
+  bool is_additive;
+  attention::Strides strides;
+
+  // What it adds to a score in base 2.
+  __device__ float bias(int sequence, int head, int key) const {
+    const int64_t at = strides(sequence, head, 0, key);
+    return is_additive ? attention::bias_of(widen(static_cast<const T*>(values)[at]))
+                       : attention::bias_of(static_cast<const bool*>(values)[at]);
+  }
+
+  static KeyMask of(const torch::Tensor& mask, const torch::Tensor& query, int64_t capacity) {
+    if (!mask.defined()) return {};
+    attention::check_mask(mask, query, {query.size(0), query.size(1), 1, capacity});
+    return {mask.data_ptr(), mask.scalar_type() != torch::kBool, attention::Strides::of(mask)};
+  }
+};
 
 constexpr int kHeads = 8, kKeys = 16;
 constexpr int kRunWarps = 4, kResidentWarps = 8;  // in a block, and on a multiprocessor
@@ -30,6 +57,7 @@ struct Lookup {
   float* sums;     // [sequences, heads, runs, depth]
   float2* totals;  // [sequences, heads, runs]: the largest score, and the total weight relative to it
   Extent extent;
+  KeyMask<T> mask;
   int64_t capacity;
   int key_heads, group, depth, runs, run_keys;
   float factor;
@@ -71,12 +99,14 @@ __global__ void __launch_bounds__(kRunWarps * kWarp, 1) run_kernel(Lookup<T> p) 
   const int task = blockIdx.x * kRunWarps + threadIdx.x / kWarp, run = task % p.runs;
   const int matrix = task / p.runs / parts, member = task / p.runs % parts * kHeads + g;
   const int64_t head = int64_t(matrix) * p.group + member;
-  const int length = p.extent.lengths ? min(p.extent.lengths[matrix / p.key_heads], int(p.extent.most)) : p.extent.most;
+  const int sequence = matrix / p.key_heads;
+  const int length = p.extent.lengths ? min(p.extent.lengths[sequence], int(p.extent.most)) : p.extent.most;
   int64_t offset = (matrix * p.capacity + run * p.run_keys) * p.depth;
   const int newest = length - 1 - run * p.run_keys, count = min(newest + 1, p.run_keys);
+  const int settled = p.mask.values ? 0 : newest;
   admit_next_kernel();  // early, as the merge does too, so that the next weights load during both
   Keys<kDepth> held{};
-  held.load(p, offset, 0, newest);
+  held.load(p, offset, 0, settled);
   await_previous_kernel();
 
   Chunk query[kDepth / 32] = {};
@@ -86,15 +116,21 @@ __global__ void __launch_bounds__(kRunWarps * kWarp, 1) run_kernel(Lookup<T> p) 
   }
   float largest = -FLT_MAX, total = 0, sums[kDepth / 8][2] = {};
 #pragma unroll 1
-  for (int left = count, first = newest; left > 0; left -= kKeys, first = 0, offset += kKeys * p.depth, held = {}) {
+  for (int left = count, first = settled; left > 0; left -= kKeys, first = 0, offset += kKeys * p.depth, held = {}) {
     held.load(p, offset, first, left);
-    float products[2][4] = {}, scores[4];
+    float products[2][4] = {}, scores[4] = {};
+    if (p.mask.values && member < p.group) {
+      for (int i = 0; i < 4; ++i) {
+        const int key = run * p.run_keys + count - left + min(held.own_key(i), left - 1);
+        scores[i] = p.mask.bias(sequence, matrix % p.key_heads * p.group + member, key);
+      }
+    }
 #pragma unroll
     for (int i = 0; i < kDepth / 16; ++i) {
       multiply_add<T>(products[i % 2], query[i / 2], Chunk{}, held.keys[i % 2][i / 2]);
     }
     for (int i = 0; i < 4; ++i) {
-      scores[i] = held.own_key(i) < left ? __fmul_rn(products[i / 2][i % 2], p.factor) : -INFINITY;
+      scores[i] = held.own_key(i) < left ? __fmaf_rn(products[i / 2][i % 2], p.factor, scores[i]) : -INFINITY;
     }
     const float before = largest;
     largest = fmaxf(before, warp_reduce(fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3])), Max{}, 4));
@@ -164,7 +200,8 @@ __global__ void __launch_bounds__(kMergeThreads) merge_kernel(Lookup<T> p, T* ou
 }  // namespace detail
 
 template <class T, int kDepth>
-torch::Tensor attend_cache(torch::Tensor query, const torch::Tensor& keys, const torch::Tensor& values, Extent extent) {
+torch::Tensor attend_cache(torch::Tensor query, const torch::Tensor& keys, const torch::Tensor& values, Extent extent,
+                           const Scoring& scoring = {}) {
   using namespace detail;
   static_assert(kDepth == 64 || kDepth == 128 || kDepth == 256);
   TORCH_CHECK(query.dim() == 3 && keys.dim() == 4 && keys.sizes() == values.sizes() && keys.size(0) >= query.size(0) &&
@@ -188,19 +225,21 @@ torch::Tensor attend_cache(torch::Tensor query, const torch::Tensor& keys, const
   const auto floats = query.options().dtype(torch::kFloat32);
   const auto sums = torch::empty({sequences, heads, runs, depth}, floats),
              totals = torch::empty({sequences, heads, runs, 2}, floats);
+  const double scale = std::isnan(scoring.scale) ? 1 / std::sqrt(double(depth)) : scoring.scale;
   const Lookup<T> p{data<T>(query),
                     matching<T>(keys, query, keys.numel()),
                     matching<T>(values, query, keys.numel()),
                     data<float>(sums),
                     data<float2>(totals),
                     extent,
+                    KeyMask<T>::of(scoring.mask, query, keys.size(2)),
                     keys.size(2),
                     int(key_heads),
                     int(group),
                     int(depth),
                     int(runs),
                     int(run_keys),
-                    kLog2E / std::sqrt(float(depth))};
+                    float(kLog2E * scale)};
   launch_chained(run_kernel<T, kDepth>, matrices * runs / kRunWarps, kRunWarps * kWarp, 0, p);
   launch_chained(merge_kernel<T>, sequences * heads * divide_up(depth, 4 * kMergeLanes), kMergeThreads, 0, p,
                  data<T>(out));

@@ -209,6 +209,11 @@ LAYERS = {
                 (1, 9, 16),
                 f"{ATTEND}(x[:, 0, :2, None].tanh(), x, x, enable_gqa=True)",
             ),
+            (
+                (4, 37, 8),
+                f"{ATTEND}(x[:, :, :1].tanh(), {KEYS}, {VALUES}, x[:, :1, None, :, 0] > 0, scale=0.7)",
+            ),
+            ((2, 19, 8), f"{ATTEND}(x[:, :, 3:4], x.tanh(), x, x[:, :, None, :, 1])"),
         ],
         {"gated_projection", "projection", "attend_cache"},
     ),

@@ -34,8 +34,8 @@ def lower(values: Values, node: fx.Node) -> Expr:
 
     shapes = shape_of(query), shape_of(key), shape_of(value)
     is_cached = all(owner_of(x).op == "placeholder" for x in (key, value))  # so it can be fetched early
-    is_plain = not (mask or is_causal) and scale is None
-    decodes = is_cached and is_plain and _suits_decoding(values, node, *shapes)
+    takes_mask = mask and dtype_of(mask) in (torch.bool, dtype_of(node))
+    decodes = (takes_mask if mask else is_cached) and not is_causal and _suits_decoding(values, node, *shapes)
     if arguments["dropout_p"] or not (decodes or _suits_tensor_cores(values, node, *shapes)):
         call = values.call(node)
         if len(shape) == 4 and not query.meta["val"].is_contiguous():

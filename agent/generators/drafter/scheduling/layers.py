@@ -21,9 +21,11 @@ def attending(attention: Attention, split: Split | None = None) -> Iterator[Libr
     """Yields the kernel for attention, or the one that writes its `split` if there can be one."""
     batch, heads, length, depth = attention.shape
     operands = attention.operands
+    mask = "mask" if "mask" in operands else "torch::Tensor()"
     if attention.dtype != torch.float32:
         most = next(most for most in (64, 128, 256) if typical(depth) <= most)
-        arguments = "query.squeeze(2), key, value, {key.size(2)}"
+        scoring = mask if attention.scale is None else f"{mask}, {attention.scale!r}"
+        arguments = f"query.squeeze(2), key, value, {{key.size(2)}}, {{{scoring}}}"
         call = f"decode::attend_cache<{STORED[attention.dtype or torch.float32]}, {most}>({arguments})"
         yield from (
             [] if split else [LibraryKernel(attention, "draft_decode.cuh", call, operands, is_flat=True)]
@@ -31,7 +33,6 @@ def attending(attention: Attention, split: Split | None = None) -> Iterator[Libr
         return
 
     most = -(-typical(depth) // OPERAND_STEP) * OPERAND_STEP
-    mask = "mask" if "mask" in operands else "torch::Tensor()"
     scale = "" if attention.scale is None else f", 0, {attention.scale!r}"
     arguments = f"query, key, value, {{{str(attention.is_causal).lower()}, {mask}{scale}}}"
     if not split:
