@@ -95,7 +95,7 @@ def plan_for(survey: Survey, kernels: Mapping[Group, Kernel]) -> Plan:
     return Plan(
         mode="compiled",
         backward=survey.examples.backward,
-        kernels=list(kernels.values()),
+        kernels=sorted(kernels.values(), key=lambda x: len(x.signature.dimensions)),  # the first to fit runs
         places={path: sorted(structures) for path, structures in places.items()},
         dynamic=survey.examples.dynamic,
     )

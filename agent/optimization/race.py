@@ -16,6 +16,7 @@ EAGER = "eager"
 LEAST_ROUNDS, MOST_ROUNDS, SECONDS_EACH = 5, 200, 2.0
 WARM_UPS = {"compiled": 1, "cuda_graphs": 3}  # an uncompiled call, a warm-up, and the recording
 HOST_SHARE = 0.1  # of a run, from which on a CUDA graph may gain something
+DECISIVE = 2  # a gain from CUDA graphs, after which no other plan is compiled without them
 
 
 class Race:
@@ -35,12 +36,24 @@ class Race:
         self._gradients = GradientCheck(examples, self._limit) if examples.backward else None
         self.errors, self.gradient_errors = {EAGER: 0.0}, {EAGER: 0.0}
         self.notes: list[str] = []
+        self._needs_graphs = False
 
     def enter(self, name: str, plan: Plan) -> None:
         """Adds a plan, and the same with CUDA graphs if the host may be its limit. Training takes none."""
+        twin, replayed = f"{name} with CUDA graphs", plan.model_copy(update={"mode": "cuda_graphs"})
+        if self._needs_graphs:
+            if not self._admit(twin, replayed):
+                self._admit(name, plan)
+            return
         can_replay = self._examples.device.type == "cuda" and not plan.backward
-        if self._admit(name, plan) and can_replay and self._waits_for_host(name):
-            self._admit(f"{name} with CUDA graphs", plan.model_copy(update={"mode": "cuda_graphs"}))
+        if (
+            self._admit(name, plan)
+            and can_replay
+            and self._waits_for_host(name)
+            and self._admit(twin, replayed)
+        ):
+            plain_seconds, twin_seconds = (self._examples.run(self.ways[each]) for each in (name, twin))
+            self._needs_graphs = plain_seconds > DECISIVE * twin_seconds
 
     def times_ms(self) -> dict[str, float]:
         """Returns each way's median. They take turns, so a change in the machine's speed affects them all."""

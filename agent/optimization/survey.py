@@ -21,6 +21,7 @@ from .runtime.tracing import traced
 from .runtime.training import Boxed, compile_passes
 
 ROWS_IN_A_CALL = 16  # about so many rows of input cost as much as reading the weights
+REPEATS = 16  # a graph that runs so many times as often as another is a step of a loop, such as decoding
 
 Tensors = list[torch.Tensor]
 Sizes = tuple[int, ...]  # in the order of a signature's dimensions
@@ -90,15 +91,19 @@ class Survey:
         for run, again in zip(self._runs, repeats, strict=False):  # or one stall would decide the shares
             run.seconds = {node: min(x, again.seconds.get(node, x)) for node, x in run.seconds.items()}
         self._seconds = sum(sum(run.seconds.values()) for run in self._runs)
-        self.regions = [
-            x for graph in dict.fromkeys(run.graph for run in self._runs) for x in self._regions[graph]
-        ]
+        self._uses = Counter(run.graph for run in self._runs)
+        self.regions = [region for graph in self._uses for region in self._regions[graph]]
 
     def groups(self, regions: Iterable[Region]) -> list[Group]:
-        """Gathers equal regions, the costliest first. One with fixed sizes joins one with symbolic sizes."""
+        """Gathers equal regions, the costliest first.
+
+        One with fixed sizes joins one with symbolic sizes, unless it is a loop's step: a kernel for one token
+        is not one for a prompt.
+        """
         groups: list[Group] = []
         for region in sorted(regions, key=lambda each: 0 if each.objection else -generality(each)):
-            if group := next((each for each in groups if _belongs(region, each)), None):
+            fitting = (each for each in groups if _belongs(region, each) and not self._is_step(region, each))
+            if group := next(fitting, None):
                 group.regions.append(region)
             else:
                 groups.append(Group([region], None if region.objection else Signature.of(region)))
@@ -117,6 +122,11 @@ class Survey:
         finally:
             self.watchers.clear()
         return recordings
+
+    def _is_step(self, region: Region, group: Group) -> bool:
+        first = group.regions[0]
+        is_repeated = self._uses[region.nodes[0].graph] >= REPEATS * self._uses[first.nodes[0].graph]
+        return is_repeated and not region.objection and generality(region) < generality(first)
 
     def _measure(self, group: Group) -> None:
         """Sets a group's share and its calls, and the ranges in its signature."""

@@ -66,7 +66,11 @@ class _Counter(OpMode):
         self.read: dict[int, dict[object, int]] = defaultdict(dict)  # bytes, for each view of each source
         self._copied: dict[int, torch.Tensor] = {}  # the view of a source that a tensor is a copy of
         self._last_product: tuple[int, int, torch.Tensor | None] = 0, 0, None  # its size, FLOPs and keys
-        self._masked_scores = 0, 0.0, 0.0  # their size, and the shares of them and of the keys that are masked
+        self._masked_scores = (
+            0,
+            0.0,
+            0.0,
+        )  # their size, and the shares of them and of the keys that are masked
 
     def intercept(self, op: OpCall) -> Any:
         result = op.run()

@@ -47,6 +47,27 @@ def test_equal_layers_make_one_problem_for_every_size_up_to_the_largest(tmp_path
     assert same(rehearsal, module, torch.randn(7, 2, 16).transpose(0, 1)) == (3, 0)
 
 
+def test_a_repeated_step_gets_a_problem_apart_from_the_prompt(tmp_path):
+    def decode(module):
+        for length in [9, *[1] * 20]:
+            module(torch.randn(1, length, 16))
+
+    rehearsal = rehearse(module := Stack(), decode, tmp_path)
+    assert [list(kernel.signature.dimensions) for kernel in rehearsal.fast._forward.plan.kernels] == [
+        [],
+        ["length"],
+    ]
+    for length in (1, 5):
+        assert same(rehearsal, module, torch.randn(1, length, 16)) == (3, 0)
+
+
+def test_a_half_empty_input_is_drawn_at_the_scale_of_its_values(tmp_path):
+    cache = torch.cat([torch.randn(2, 51, 16), torch.zeros(2, 49, 16)], 1)
+    (problem,) = rehearse(Stack(), (cache,), tmp_path).problems
+    (drawn,) = problem.execute().get_inputs()
+    assert 0.8 < drawn.std() < 1.2
+
+
 def test_a_plain_run_serves_a_region_with_no_weights(tmp_path):
     module = nn.Sequential(nn.Tanh(), nn.ReLU())
     rehearsal = rehearse(module, CALLS, tmp_path, model_new="def run(x):\n    return x.tanh().relu()\n")
