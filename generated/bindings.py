@@ -40,7 +40,9 @@ Tensors run_to_operand(Tensor query, Tensor key, Tensor value, double scale) {
 """
 
 PRODUCT = r"""
+#include <warpsmith/gradient_operands.cuh>
 #include <warpsmith/product.cuh>
+#include <warpsmith/transposed_operand.cuh>
 using namespace warpsmith;
 
 struct Gate {
@@ -65,6 +67,19 @@ Tensor run_gated(Tensors a, Tensors gate, Tensors up) { return gated_product(a, 
 
 Tensors run_gated_to_operand(Tensors a, Tensors gate, Tensors up) {
   return gated_product<Operand>(a, gate, up, Gate{}).tensors();
+}
+
+struct Stored {
+  const float* values;
+  int64_t columns;
+  __device__ float operator()(int64_t row, int column) const { return values[row * columns + column]; }
+};
+
+Tensors run_backward(Tensor upstream, Tensor x, Tensor weight, int64_t parts) {
+  const Stored stored{data<float>(upstream), upstream.size(1)};
+  const auto dy = gradient_operands(stored, upstream.size(0), upstream.size(1), parts, x.options());
+  return {product(dy.straight, transposed_operand(weight)), product(dy.transposed, transposed_operand(x, parts)),
+          dy.totals};
 }
 """
 

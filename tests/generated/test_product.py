@@ -55,6 +55,19 @@ def test_gate(kernels, seed):
     assert_close(out, hidden @ down.double().T, 3 * RMS)
 
 
+@pytest.mark.parametrize("parts", [1, 3, 7])
+@pytest.mark.parametrize("seed", range(6))
+def test_gradients_of_a_linear_layer(kernels, seed, parts):
+    rows, features, width = sizes(seed, 3)
+    x, weight = normal(rows, features), normal(width, features)
+    upstream = normal(rows, width) * 1e-9 * normal(rows, 1).exp() * normal(width).exp()
+    upstream[rows // 4 : rows // 2] = 0  # as for padding
+    of_x, of_weight, of_bias = kernels.run_backward(upstream, x, weight, parts)
+    assert_close(of_x, upstream.double() @ weight.double(), 2 * RMS, dim=1)
+    assert_close(of_weight.view(parts, width, -1).sum(0), upstream.double().T @ x.double(), 2 * RMS, dim=1)
+    assert_close(of_bias, upstream.double().sum(0), RMS)
+
+
 @pytest.mark.parametrize("features", [33, 768, 9001])
 @pytest.mark.parametrize("centres", [False, True])
 def test_norms(kernels, features, centres):

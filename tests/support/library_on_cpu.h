@@ -57,6 +57,23 @@ inline Operand transposed_operand(const torch::Tensor& x, Index parts) {
   return {out, false};
 }
 
+struct GradientOperands {
+  Operand straight, transposed;
+  torch::Tensor totals;
+  static GradientOperands of(const Tensors& all) { return {{all.at(0), true}, {all.at(1), true}, all.at(2)}; }
+  Tensors tensors() const { return {straight.values, transposed.values, totals}; }
+};
+template <class Values>
+GradientOperands gradient_operands(Values values, Index rows, Index columns, Index parts, torch::TensorOptions options) {
+  const torch::Tensor x = torch::empty({rows, columns}, options.dtype(torch::kFloat32)), totals = x.new_zeros({columns});
+  for (Index column = 0; column < columns; ++column) {
+    double total = 0;
+    for (Index row = 0; row < rows; ++row) total += *at_index(x, {row, column}) = values(row, column);
+    address<float>(totals)[column] = total;
+  }
+  return {operand(x.unsqueeze(0)), transposed_operand(x, parts), totals};
+}
+
 template <class Result = torch::Tensor, class Epilogue, class... Operands>
 Result multiply(const Operand& left, Epilogue epilogue, const Operand& right, const Operands&... second) {
   const torch::Tensor &a = left.values, &b = right.values;

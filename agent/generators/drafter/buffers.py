@@ -105,6 +105,13 @@ class Split(Repacked):
 
 
 @dataclass(eq=False)
+class GradientOperands(Repacked):
+    """What gradient_operands.cuh makes of a matrix. Its kernel can compute the `source` on the way."""
+
+    parts: int = field(kw_only=True)
+
+
+@dataclass(eq=False)
 class Matmul(Buffer):
     """left·rightᵀ, for the header `family`. Its elements lie as a matrix of `rows` × `columns`."""
 

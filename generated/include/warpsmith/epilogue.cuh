@@ -134,9 +134,7 @@ struct SplitRows {
     float largest = 0;
 #pragma unroll
     for (int j = 0; j < 4 * kPieces; ++j) largest = fmaxf(largest, fmaxf(fabsf(pairs[4 * j]), fabsf(pairs[4 * j + 1])));
-    // Scales go in strides of 2⁸, so that a row's spans mostly share one, and its reader need not convert.
-    const int exponent = __float_as_int(warp_reduce(largest, Max{}, 4)) >> 23;
-    const PowerOfTwo power(__int_as_float(min(((exponent + 5) | 7) - 5, 254) << 23));
+    const PowerOfTwo power = span_scale(warp_reduce(largest, Max{}, 4));
     const int step = window.left / kTileDepth, own = warpgroup::own_row(h);
     if (own < window.rows && threadIdx.x % 4 == 0) {
       halves.scale(window.matrix, window.top + own, step / halves.span_steps) = power.scale;

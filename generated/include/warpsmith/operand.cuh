@@ -30,6 +30,12 @@ __device__ inline void store_in_line(char* lines, int64_t line, int column, floa
   store_halves(values, factor, halves + place, halves + (place ^ kTileDepth));
 }
 
+// Scales go in strides of 2⁸, so that a row's spans mostly share one, and its reader need not convert.
+__device__ inline PowerOfTwo span_scale(float largest) {
+  const int exponent = __float_as_int(largest) >> 23;
+  return PowerOfTwo(__int_as_float(min(((exponent + 5) | 7) - 5, 254) << 23));
+}
+
 // An Operand as a kernel sees it. A step is kTileDepth columns. A span is the steps of a row that share a scale.
 struct OperandView {
   char* halves;

@@ -36,7 +36,9 @@ PICKS_AND_LOSSES = [
     ((3, 2, 90), "F.binary_cross_entropy_with_logits(x[:, 0], x[:, 1].sigmoid(), reduction='none')"),
     ((3, 2, 90), "F.kl_div(x[:, 0].log_softmax(1), x[:, 1].softmax(1), reduction='sum')"),
     ((3, 7, 7), "F.normalize(x, dim=1).tril() + F.softsign(x)"),
-    ((3, 2300), "x.flip(1).cumsum(1), torch.cat([x[:, :1100].sigmoid() / 8, x.abs() + 4], 1).cumprod(1)"),
+    ((3, 2300), "x.flip(1).cumsum(1), (1 + x.tanh() / 64).cumprod(1)"),
+    # A later stretch overflows, but the product has become zero. With few rows PyTorch's own gives NaN.
+    ((3, 400, 384), "torch.cat([x[..., :128].sigmoid() / 1e3, x.sigmoid() + 2], 2).cumprod(2)"),
     ((3, 4, 520), "F.layer_norm(y := x + x.flip(0), [520]), y"),
 ]
 DECOMPOSED = [

@@ -56,9 +56,13 @@ LAYERS = {
             ((256,), "torch.mm(y := x * 1e-8, 2 * self.matrix) * x0.sigmoid()"),
             ((3, 300), "torch.mm(y.permute(1, 0), x0), x.flatten(0, 1).t() @ x.tanh().flatten(0, 1)"),
             ((260, 96), "x @ x[:, :96].repeat(1, 1, 3).tanh()"),
+            (
+                (256,),
+                "(y := x.mm(2 * self.matrix) * x0.tanh()).mm((3 * self.matrix).t()), y.t().mm(x), y.sum(0)",
+            ),
             ((40,), "x * sum(torch.var_mean(x, [1], correction=0, keepdim=True))"),
         ],
-        {"transposed_operand", "product", "reduce"},
+        {"transposed_operand", "gradient_operands", "product", "reduce"},
     ),
     "attention": (
         LARGE,

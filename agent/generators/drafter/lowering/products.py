@@ -9,6 +9,7 @@ from ..frontend.nodes import arguments_of, dtype_of, shape_of, source_of
 from ..ir import Buffer, Expr, apply, main_layout, permuted, reshaped
 from ..layouts import Unsupported
 from ..sizes import Shape, Size, product, quotient, size_code, typical
+from . import gradients
 from .product_costs import TILE_DEPTH, is_faster, parts_of_a_weight, parts_of_inputs
 from .rows import Rows
 from .values import Values, arranged, only_views, row_major
@@ -82,14 +83,12 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
     if not is_faster(values, sizes, 1 + turns_right / 2, 1 + turns_left / 2, parts):
         raise Unsupported
 
-    def operand(node: fx.Node, count: Size, *, turns: bool, is_left: bool) -> Buffer:
-        if turns:
-            return _transposed(values, values.rows(node), depth, count, parts)
-        return _split(values, values.rows(node), (1, count, depth), is_left=is_left)
-
+    first = gradients.transposed(values, left, parts) if turns_left else gradients.straight(values, left)
     operands = (
-        operand(left, rows, turns=turns_left, is_left=True),
-        operand(right, columns, turns=turns_right, is_left=False),
+        first or _split(values, values.rows(left), (1, rows, depth), is_left=True),
+        _transposed(values, values.rows(right), depth, columns, parts)
+        if turns_right
+        else _split(values, values.rows(right), (1, columns, depth), is_left=False),
     )
     if parts == 1:
         return _multiplied("product", *operands, shape).whole

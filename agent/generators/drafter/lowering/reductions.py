@@ -11,6 +11,7 @@ from ..frontend.nodes import Arguments, arguments_of, dtype_of, shape_of, source
 from ..ir import Expr, apply, broadcast, main_layout, number, reshaped, type_of
 from ..layouts import Unsupported
 from ..sizes import Shape, typical
+from . import gradients
 from .ops import EXTREMES, NORMS, SCANS, SOFTMAXES, operator_of
 from .rows import Rows
 from .values import Values
@@ -23,7 +24,11 @@ def lower(values: Values, node: fx.Node) -> Expr:
     """Returns the expression for a reduction or a softmax."""
     name, arguments = operator_of(node), arguments_of(node)
     x, shape = _operand(values, node)
-    rows = Rows(x, shape, _axes(arguments.get("dim"), shape))
+    axes = _axes(arguments.get("dim"), shape)
+    sums_columns = name == "sum" and len(shape) > 1 and sorted(axes) == list(range(len(shape) - 1))
+    if sums_columns and (totals := gradients.column_totals(values, x, shape[-1], shape_of(node))):
+        return totals.whole
+    rows = Rows(x, shape, axes)
     if name in SOFTMAXES:
         return rows.normalised(SOFTMAXES[name])
     correction = arguments.get("correction", arguments.get("unbiased"))

@@ -48,7 +48,13 @@ def untransposed(values: Values, node: fx.Node) -> tuple[fx.Node, bool]:
     if not (node in values.exprs and name_of(node) in PERMUTATIONS and len(shape_of(node)) == 2):
         return node, False
     source, is_transposed = untransposed(values, source_of(node))
-    return source, is_transposed != (_order(arguments_of(node), 2)[0] % 2 == 1)
+    return source, is_transposed != transposes(node)
+
+
+def transposes(node: fx.Node) -> bool:
+    """Says whether a node swaps the axes of a matrix."""
+    is_permutation = name_of(node) in PERMUTATIONS and len(shape_of(node)) == 2
+    return is_permutation and _order(arguments_of(node), 2)[0] % 2 == 1
 
 
 def reread(values: Values, node: fx.Node) -> None:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import torch
 
-from ..buffers import Matmul, Repacked, Split, weight_behind
+from ..buffers import GradientOperands, Matmul, Pointwise, Repacked, Split, weight_behind
 from ..ir import (
     STORED,
     Buffer,
     Expr,
+    Load,
     Scalar,
     is_whole,
     loads,
@@ -21,12 +22,13 @@ from ..ir import (
     reshaped,
     sides_of,
 )
-from ..layouts import Unsupported
+from ..layouts import Layout, Unsupported
 from ..sizes import Size, quotient, size_code
 from .kernels import FusedKernel, LibraryKernel
 from .norms import LOADED, row_norm
 
 SUMS = Scalar("sum"), Scalar("second_sum")
+MOST_MATRICES = 1  # that an epilogue reads: a product waits longer for two than a pass of their own takes
 LINEAR_GROUPS = (8, 16, 32, 64, 128, 256)
 
 
@@ -38,11 +40,13 @@ def as_epilogue(output: Buffer, flat: Expr, split: Split | None = None) -> Itera
     gates = [(gate, up) for up, gate in pairs if (gate.left, gate.columns) == (up.left, up.columns)]
     for matmuls in [*gates, *zip(latest)]:
         first = matmuls[0]
+        if first.family == "product" and _matrices_in(flat) - len(matmuls) > MOST_MATRICES:
+            continue
         if split and (first.family, split.shape) != ("product", (*first.left.shape[:2], first.columns)):
             continue
         with suppress(Unsupported):
             value = replaced(flat, dict(zip((found[x] for x in matmuls), SUMS, strict=False)))
-            kernel = _call(split or output, matmuls, _matrix(value, first))
+            kernel = _call(split or output, matmuls, _matrix(value, first.rows, first.columns))
             yield replace(kernel, absorbed={output, *matmuls} - {kernel.output}, is_flat=not split)
 
 
@@ -55,8 +59,8 @@ def with_group_norm(norm: FusedKernel) -> Iterator[LibraryKernel]:
     for matmul, load in _whole_products(norm.value).items():
         with suppress(Unsupported):
             source, weight = _linear_operands(matmul)
-            value = _matrix(replaced(norm.value, {load: SUMS[0]}), matmul)
-            finish = _matrix(norm.epilogue, matmul)
+            value = _matrix(replaced(norm.value, {load: SUMS[0]}), matmul.rows, matmul.columns)
+            finish = _matrix(norm.epilogue, matmul.rows, matmul.columns)
             strides = (mode.stride for x in loads(value, finish) for mode in x.layout.axes[0])
             if any(stride != 0 for stride in strides) or not quotient(matmul.columns, norm.columns):
                 continue
@@ -92,6 +96,21 @@ def normalised_operand(split: Split) -> Iterator[LibraryKernel]:
         yield LibraryKernel(split, split.header, call, arguments, {split.source, norm.reduction})
 
 
+def preparing(gradient: GradientOperands) -> Iterator[LibraryKernel]:
+    """Yields the kernels that make a gradient's operands. The first computes the gradient too, if it can."""
+    source, sizes = gradient.source, ", ".join(map(size_code, (*gradient.shape, gradient.parts)))
+    call = f"gradient_operands(kernel, {sizes}, operands[0].options()).tensors()"
+
+    def reading(value: Expr, absorbed: set[Buffer]) -> LibraryKernel:
+        methods = {"operator()(Index row, Index column)": value}
+        return LibraryKernel(gradient, gradient.header, call, {}, absorbed, methods)
+
+    if isinstance(source, Pointwise):
+        with suppress(Unsupported):
+            yield reading(_matrix(source.flat, *gradient.shape), {source})
+    yield reading(Load(source, Layout.dense(gradient.shape)), set())
+
+
 def _call(output: Buffer, matmuls: tuple[Matmul, ...], value: Expr) -> LibraryKernel:
     first, gated = matmuls[0], "gated_" * (len(matmuls) == 2)
     rights = {name: matmul.right for name, matmul in zip(("right", "second_right"), matmuls, strict=False)}
@@ -119,6 +138,10 @@ def _call(output: Buffer, matmuls: tuple[Matmul, ...], value: Expr) -> LibraryKe
     )
 
 
+def _matrices_in(expr: Expr) -> int:
+    return len({x.buffer for x in loads(expr) if is_whole(x)})
+
+
 def _whole_products(expr: Expr) -> dict[Matmul, Expr]:
     return {x.buffer: x for x in loads(expr) if isinstance(x.buffer, Matmul) and is_whole(x)}
 
@@ -140,9 +163,9 @@ def _residual(value: Expr) -> tuple[Expr, Buffer] | None:
     return None
 
 
-def _matrix(expr: Expr, matmul: Matmul) -> Expr:
-    """Returns an expression in a product's shape, unless an address would then divide by a dimension."""
-    matrix = reshaped(expr, (matmul.rows, matmul.columns))
+def _matrix(expr: Expr, *shape: Size) -> Expr:
+    """Returns an expression as a matrix of this shape, unless an address would then divide by a dimension."""
+    matrix = reshaped(expr, shape)
     inner = (mode for load in loads(matrix) for axis in load.layout.axes for mode in axis[1:])
     if not all(isinstance(mode.extent, int) for mode in inner):
         raise Unsupported

@@ -9,6 +9,7 @@ from ..buffers import (
     Convolution,
     DirectConvolution,
     ExternKernel,
+    GradientOperands,
     InputBuffer,
     Matmul,
     Pointwise,
@@ -84,6 +85,8 @@ def _choices(buffer: Buffer, plan: Plan) -> Iterator[Kernel]:
             yield from layers.convolving_directly(buffer, buffer.flat)
         case Attention():
             yield from layers.attending(buffer)
+        case GradientOperands():
+            yield from products.preparing(buffer)
         case Repacked():
             yield from _producers(buffer) if isinstance(buffer, Split) else ()
             yield LibraryKernel(buffer, buffer.header, buffer.call, {"source": buffer.source})
