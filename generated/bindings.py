@@ -78,8 +78,8 @@ struct Stored {
 Tensors run_backward(Tensor upstream, Tensor x, Tensor weight, int64_t parts) {
   const Stored stored{data<float>(upstream), upstream.size(1)};
   const auto dy = gradient_operands(stored, upstream.size(0), upstream.size(1), parts, x.options());
-  return {product(dy.straight, transposed_operand(weight)), product(dy.transposed, transposed_operand(x, parts)),
-          dy.totals};
+  const Tensor of_x = product(dy.straight, transposed_operand(weight));
+  return {of_x, product(dy.transposed, transposed_operand(x, parts)), dy.totals};
 }
 """
 

@@ -72,6 +72,7 @@ class LoadedKernel:
         """Frees the instances on these weights. A later call makes them again."""
         for key in self._keys(weights):
             del self._instances[key]
+            self.revision += 1  # or another module's CUDA graph might record the making of one
 
     def _keys(self, weights: Iterable[torch.Tensor]) -> list[tuple[int, ...]]:
         return list(filter(set(map(id, weights)).issuperset, self._instances))
@@ -121,9 +122,13 @@ def load_kernel(kernel: Kernel, libraries: Libraries) -> LoadedKernel:
     return LOADED[kernel.id]
 
 
-def state_of(weights: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """Returns what changes when a weight does. One from inference mode has no version."""
-    return [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in weights]
+def state_of(weights: Sequence[torch.Tensor]) -> list[int]:
+    """Returns what changes when a weight does."""
+    try:
+        versions = [x._version for x in weights]
+    except RuntimeError:  # one from inference mode has none; asking each first would slow every call
+        versions = [x._version for x in weights if not x.is_inference()]
+    return [*map(torch.Tensor.data_ptr, weights), *versions]
 
 
 def _run(kernel: str, inputs: Tensors, weights: Tensors, orders: list[int]) -> Tensors:

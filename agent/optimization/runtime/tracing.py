@@ -12,7 +12,7 @@ Forward = Callable[..., Any]
 Axes = Mapping[str, Sequence[int]]  # those that vary, by their tensor's place in a call
 
 # Each range that a size leaves takes a graph of its own, so Dynamo's usual 8 would soon be spent.
-SETTINGS: dict[str, Any] = {"recompile_limit": 64}
+SETTINGS: dict[str, Any] = {"recompile_limit": 64, "record_runtime_overhead": False}
 apply_settings = torch._dynamo.config._make_closure_patcher(**SETTINGS)  # `patch` takes 0.1 ms a call
 
 
@@ -34,13 +34,14 @@ def traced(
     )
     compiled = torch.compile(function, backend=backend)
     hides_attention = for_kernels and any(isinstance(x, nn.MultiheadAttention) for x in module.modules())
+    keywords = {place.partition("[")[0] for place in dynamic}
 
     def run(*args: Any, **kwargs: Any) -> Any:
         own = _attributes(args, kwargs) if dynamic and torch.is_grad_enabled() else []
         if dynamic:
             aliases: dict[int, torch.Tensor] = {}
             args = _marked(args, "", dynamic, aliases)
-            kwargs = {key: _marked(value, key, dynamic, aliases) for key, value in kwargs.items()}
+            kwargs |= {key: _marked(kwargs[key], key, dynamic, aliases) for key in keywords if key in kwargs}
         if turns_off := hides_attention and torch.backends.mha.get_fastpath_enabled():
             torch.backends.mha.set_fastpath_enabled(False)
         revert = apply_settings()
@@ -86,7 +87,9 @@ def _marked(value: Any, place: str, dynamic: Axes, aliases: dict[int, torch.Tens
         return tuple(_marked(item, f"{place}[{at}]", dynamic, aliases) for at, item in enumerate(value))
     if type(value) is not torch.Tensor or place not in dynamic:
         return value
+    if not (axes := [axis for axis in dynamic[place] if axis < value.dim() and value.shape[axis] > 1]):
+        return value  # Dynamo fixes a size of 1 anyway
     needs_gradient = value.requires_grad and torch.is_grad_enabled()
     alias = aliases.setdefault(id(value), value if needs_gradient else value.detach())
-    torch._dynamo.maybe_mark_dynamic(alias, [axis for axis in dynamic[place] if axis < value.dim()])
+    torch._dynamo.maybe_mark_dynamic(alias, axes)
     return alias
