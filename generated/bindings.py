@@ -72,7 +72,9 @@ Tensors run_gated_to_operand(Tensors a, Tensors gate, Tensors up) {
 struct Stored {
   const float* values;
   int64_t columns;
-  __device__ float operator()(int64_t row, int column) const { return values[row * columns + column]; }
+  __device__ float operator()(int64_t row, int at, int lane) const {
+    return values[row * columns + at + lane];
+  }
 };
 
 Tensors run_backward(Tensor upstream, Tensor x, Tensor weight, int64_t parts) {

@@ -68,7 +68,7 @@ GradientOperands gradient_operands(Values values, Index rows, Index columns, Ind
   const torch::Tensor x = torch::empty({rows, columns}, options.dtype(torch::kFloat32)), totals = x.new_zeros({columns});
   for (Index column = 0; column < columns; ++column) {
     double total = 0;
-    for (Index row = 0; row < rows; ++row) total += *at_index(x, {row, column}) = values(row, column);
+    for (Index row = 0; row < rows; ++row) total += *at_index(x, {row, column}) = values(row, column / 4 * 4, column % 4);
     address<float>(totals)[column] = total;
   }
   return {operand(x.unsqueeze(0)), transposed_operand(x, parts), totals};

@@ -3,8 +3,9 @@
 //   of x = product(dY.straight, transposed_operand(W))
 //   of W = the sum over the batch of product(dY.transposed, transposed_operand(x, parts))
 //   of the bias = dY.totals
-// values(row, column) gives the gradient, so the pointwise work before it takes no pass of its own. Each row and
-// column of a block's square has its own scale. So both operands can only be a product's left side.
+// values(row, column, lane) gives the gradient at column + lane, so the pointwise work before it takes no pass of its
+// own. A lane never passes a multiple of 4. Each row and column of a block's square has its own scale, so both
+// operands can only be a product's left side.
 #pragma once
 
 #include <warpsmith/column_totals.cuh>
@@ -13,12 +14,7 @@
 namespace warpsmith {
 namespace detail {
 
-#ifndef SQ_THREADS
-#define SQ_THREADS 512
-#define SQ_BLOCKS 2
-#define SQ_UNROLL 16
-#endif
-constexpr int kSquareThreads = SQ_THREADS, kSquareSteps = kTileRows / kTileDepth, kSquareUnroll = SQ_UNROLL;
+constexpr int kSquareThreads = 512, kSquareWarps = kSquareThreads / kWarp, kSquareSteps = kTileRows / kTileDepth;
 
 // A block's square of the matrix, in shared memory. The swizzle keeps the reads of rows and of columns each
 // in different banks.
@@ -30,31 +26,36 @@ struct Square {
     return reinterpret_cast<float*>(square_memory)[row * kTileRows + (column ^ row / 4 % 8 * 4)];
   }
 
-  template <class Values>
-  __device__ __forceinline__ void fill(const Values& values) const {
-    constexpr int kApart = kSquareThreads / kTileRows;
-    const int column = threadIdx.x % kTileRows, own = left + min(column, columns - 1);
-#pragma unroll 1
-    for (int first = threadIdx.x / kTileRows; first < kTileRows; first += kSquareUnroll * kApart) {
-      float held[kSquareUnroll];  // no load is behind a branch or a store, so that they overlap
-#pragma unroll
-      for (int i = 0; i < kSquareUnroll; ++i) held[i] = values(top + min(first + i * kApart, rows - 1), own);
-#pragma unroll
-      for (int i = 0; i < kSquareUnroll; ++i) {
-        at(first + i * kApart, column) = first + i * kApart < rows && column < columns ? held[i] : 0.f;
-      }
-    }
+  // Four neighbours, with zeros past the edges. No load is behind a branch, and nvcc joins those of a whole square
+  // if it is shown that the column is a multiple of 4.
+  template <bool kIsWhole, class Values>
+  __device__ __forceinline__ float4 four_of(const Values& values, int row, int column) const {
+    auto one = [&](int i) {
+      if (kIsWhole) return values(uint32_t(top + row), uint32_t(left + column) / 4 * 4, i);
+      const float value = values(top + min(row, rows - 1), left + min(column + i, columns - 1), 0);
+      return row < rows && column + i < columns ? value : 0.f;
+    };
+    return {one(0), one(1), one(2), one(3)};
   }
 
-  // A warp takes a row at a time.
-  __device__ __forceinline__ void store_rows(OperandView out) const {
+  // A warp takes a few rows at a time, and leaves them in the square and in `out`.
+  template <bool kIsWhole, class Values>
+  __device__ __forceinline__ void fill(const Values& values, OperandView out) const {
+    constexpr int kHeld = kIsWhole ? 2 : 1;
     const int column = threadIdx.x % kWarp * 4;
-#pragma unroll 4
-    for (int row = threadIdx.x / kWarp; row < rows; row += kSquareThreads / kWarp) {
-      const float4 four = reinterpret_cast<const float4&>(at(row, column));
-      const PowerOfTwo power = span_scale(warp_reduce(largest_of(four), Max{}));
-      if (column == 0) out.scale(0, top + row, left / kTileRows) = power.scale;
-      if (left + column < out.steps * kTileDepth) out.store(0, top + row, left + column, four, power.inverse);
+#pragma unroll 1
+    for (int first = threadIdx.x / kWarp * kHeld; first < kTileRows; first += kSquareWarps * kHeld) {
+      float4 held[kHeld];
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) held[i] = four_of<kIsWhole>(values, first + i, column);
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        reinterpret_cast<float4&>(at(first + i, column)) = held[i];
+        const PowerOfTwo power = span_scale(warp_reduce(largest_of(held[i]), Max{}));
+        if (!kIsWhole && (first + i >= rows || left + column >= out.steps * kTileDepth)) continue;
+        if (column == 0) out.scale(0, top + first + i, left / kTileRows) = power.scale;
+        out.store(0, top + first + i, left + column, held[i], power.inverse);
+      }
     }
   }
 
@@ -86,7 +87,7 @@ struct Square {
 };
 
 template <class Values>
-__global__ void __launch_bounds__(kSquareThreads, SQ_BLOCKS)
+__global__ void __launch_bounds__(kSquareThreads, 2)
     gradient_kernel(Values values, int rows, int columns, OperandView straight, OperandView transposed, float* totals) {
   const int strip = blockIdx.x / transposed.tiles, part = strip / transposed.spans, span = strip % transposed.spans;
   const int depth = transposed.steps * kTileDepth, end = min((part + 1) * depth, rows);
@@ -94,9 +95,9 @@ __global__ void __launch_bounds__(kSquareThreads, SQ_BLOCKS)
   // A square that lies past the last row is all zeros, but must still ask for values that exist.
   const Square square{min(top, rows), left, min(max(end - top, 0), kTileRows), min(columns - left, kTileRows)};
   await_previous_kernel();
-  square.fill(values);
+  if (square.rows == kTileRows && square.columns == kTileRows) square.fill<true>(values, straight);
+  else square.fill<false>(values, straight);
   __syncthreads();
-  square.store_rows(straight);
   square.store_columns(transposed, part, span, totals + int64_t(strip) * columns);
 }
 

@@ -60,6 +60,7 @@ LAYERS = {
                 (256,),
                 "(y := x.mm(2 * self.matrix) * x0.tanh()).mm((3 * self.matrix).t()), y.t().mm(x), y.sum(0)",
             ),
+            ((130, 3), "(y := x.flatten(1) * x[:, 0, :1]).t().mm(x0), y.sum(0, keepdim=True)"),
             ((40,), "x * sum(torch.var_mean(x, [1], correction=0, keepdim=True))"),
         ],
         {"transposed_operand", "gradient_operands", "product", "reduce"},

@@ -89,7 +89,7 @@ class Extension:
 
     def _struct(self, kernel: Kernel, name: str, members: dict[Buffer, str]) -> str:
         if isinstance(kernel, LibraryKernel):
-            methods = self._macros.library_methods(kernel, Scope(members, kernel.indices))
+            methods = self._macros.library_methods(kernel, Scope(members, kernel.indices, kernel.lane_axis))
         else:
             run = kernel.run(cuda=self._cuda)
             lane_axis = None if run == 1 else 0 if kernel.lanes_run_down else 1

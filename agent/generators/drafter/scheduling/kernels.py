@@ -76,7 +76,8 @@ class LibraryKernel:
     """A call of one of the library's headers. `call` is C++ that names the `arguments`.
 
     Those are made dense first, unless they are `strided`. If there are `methods`, they are the signatures and
-    the expressions of its epilogue, which `call` names `kernel`. `indices` is the C++ for their axes.
+    the expressions of its epilogue, which `call` names `kernel`. `indices` is the C++ for their axes,
+    and a `lane_axis` is the one along which they count lanes apart.
     """
 
     output: Buffer
@@ -86,6 +87,7 @@ class LibraryKernel:
     absorbed: set[Buffer] = field(default_factory=set)
     methods: Mapping[str, Expr] = field(default_factory=dict)
     indices: Sequence[str] = ("row", "column")
+    lane_axis: int | None = None
     declarations: Sequence[str] = ()
     strided: Sequence[str] = ()
     is_flat: bool = False  # its result has yet to be given the output's shape

@@ -24,11 +24,12 @@ from ..ir import (
 )
 from ..layouts import Layout, Unsupported
 from ..sizes import Size, quotient, size_code
-from .kernels import FusedKernel, LibraryKernel
+from .kernels import FusedKernel, LibraryKernel, run_of
 from .norms import LOADED, row_norm
 
 SUMS = Scalar("sum"), Scalar("second_sum")
 MOST_MATRICES = 1  # that an epilogue reads: a product waits longer for two than a pass of their own takes
+GRADIENT_LANES = 4
 LINEAR_GROUPS = (8, 16, 32, 64, 128, 256)
 
 
@@ -102,8 +103,10 @@ def preparing(gradient: GradientOperands) -> Iterator[LibraryKernel]:
     call = f"gradient_operands(kernel, {sizes}, operands[0].options()).tensors()"
 
     def reading(value: Expr, absorbed: set[Buffer]) -> LibraryKernel:
-        methods = {"operator()(Index row, Index column)": value}
-        return LibraryKernel(gradient, gradient.header, call, {}, absorbed, methods)
+        methods = {"operator()(Index row, Index column, Index lane)": value}
+        kernel = LibraryKernel(gradient, gradient.header, call, {}, absorbed, methods, lane_axis=1)
+        is_linear = run_of(loads(value), 1, cuda=True) % GRADIENT_LANES == 0
+        return kernel if is_linear else replace(kernel, indices=("row", "(column + lane)"), lane_axis=None)
 
     if isinstance(source, Pointwise):
         with suppress(Unsupported):
