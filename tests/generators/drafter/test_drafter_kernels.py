@@ -44,6 +44,7 @@ PICKS_AND_LOSSES = [
 DECOMPOSED = [
     "F.cosine_similarity(x, x * x)",
     "F.celu(F.glu(x)) + F.logsigmoid(x[..., 4:])",
+    "torch.cat(torch.var_mean(x + 1, 1), 1)",
     "F.pixel_shuffle(x.reshape(-1, 4, 4, 6), 2).exp2()",
     "x.repeat(1, 2, 1) + 1",
     "x.roll(2, 1).repeat_interleave(2, 1).movedim(0, 2).narrow(0, 1, 2) + 1",

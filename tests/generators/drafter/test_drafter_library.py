@@ -60,7 +60,10 @@ LAYERS = {
                 (256,),
                 "(y := x.mm(2 * self.matrix) * x0.tanh()).mm((3 * self.matrix).t()), y.t().mm(x), y.sum(0)",
             ),
-            ((130, 3), "(y := x.flatten(1) * x[:, 0, :1]).t().mm(x0), y.sum(0, keepdim=True)"),
+            (
+                (130, 3),
+                "(y := (x * x[..., :1]).flatten(1)).t().mm(x0), y.mm(2 * self.matrix.t()[:390]), y.sum(0)",
+            ),
             ((40,), "x * sum(torch.var_mean(x, [1], correction=0, keepdim=True))"),
         ],
         {"transposed_operand", "gradient_operands", "product", "reduce"},
@@ -248,6 +251,11 @@ def test_every_form_is_recognised(drafter, name):
     _, _, _, cases, expected = LAYERS[name]
     kind = min(expected)
     assert sum(call.startswith(kind) for call in calls(boldest(drafter, name))) == len(cases)
+
+
+def test_gradient_is_read_once_for_both_products_and_its_sum(drafter):
+    draft = boldest(drafter, "gradients")
+    assert (calls(draft).count("gradient_operands"), draft.source.count(").totals")) == (3, 2)
 
 
 def test_transposed_convolution_at_a_stride_of_one_is_a_plain_one(drafter):

@@ -83,12 +83,16 @@ def _product_of_inputs(values: Values, left: fx.Node, right: fx.Node, sizes: Sha
     if not is_faster(values, sizes, 1 + turns_right / 2, 1 + turns_left / 2, parts):
         raise Unsupported
 
-    first = gradients.transposed(values, left, parts) if turns_left else gradients.straight(values, left)
+    def operand(node: fx.Node, count: Size, *, turns: bool, is_left: bool) -> Buffer:
+        if is_left and (gradient := gradients.operand(values, node, parts, turns=turns)):
+            return gradient
+        if turns:
+            return _transposed(values, values.rows(node), depth, count, parts)
+        return _split(values, values.rows(node), (1, count, depth), is_left=is_left)
+
     operands = (
-        first or _split(values, values.rows(left), (1, rows, depth), is_left=True),
-        _transposed(values, values.rows(right), depth, columns, parts)
-        if turns_right
-        else _split(values, values.rows(right), (1, columns, depth), is_left=False),
+        operand(left, rows, turns=turns_left, is_left=True),
+        operand(right, columns, turns=turns_right, is_left=False),
     )
     if parts == 1:
         return _multiplied("product", *operands, shape).whole

@@ -32,7 +32,12 @@ def lower(values: Values, node: fx.Node) -> Expr:
     if name in SOFTMAXES:
         return rows.normalised(SOFTMAXES[name])
     correction = arguments.get("correction", arguments.get("unbiased"))
-    return reshaped(rows.reduced(name, 1 if correction is None else correction), shape_of(node))
+    correction = 1 if correction is None else correction
+    if name == "var" and _is_its_mean(node.next, node) and not values.writes:
+        mean, variance = (reshaped(each, shape_of(node)) for each in rows.mean_and_variance(correction))
+        values.exprs[node.next] = mean
+        return variance
+    return values.exprs.get(node) or reshaped(rows.reduced(name, correction), shape_of(node))
 
 
 def norm(values: Values, node: fx.Node) -> Expr:
@@ -107,6 +112,16 @@ def rms_norm_by_hand(values: Values, node: fx.Node) -> Expr | None:
     if values.expr(mean["self"]) not in squares:
         return None
     return Rows(x, shape, _axes(mean["dim"], shape)).normalised("Squares", eps)
+
+
+def _is_its_mean(other: fx.Node, variance: fx.Node) -> bool:
+    """Says whether two nodes are the halves of `var_mean`."""
+    if name_of(other) != "mean":
+        return False
+    first, second = (
+        (source_of(x), arguments_of(x).get("dim"), shape_of(x), dtype_of(x)) for x in (other, variance)
+    )
+    return first == second
 
 
 def _operand(values: Values, node: fx.Node) -> tuple[Expr, Shape]:

@@ -40,10 +40,18 @@ class Rows:
 
     def _scaling(self, tally: str, eps: float = 0) -> tuple[Load, Load]:
         """Returns the centre and the scale that go with each element. They are stored in pairs."""
-        pairs = self._tallied(tally.lower(), tally, f"tally.scaling({number(eps).code})")
+        return self._pairs(tally, f"tally.scaling({number(eps).code})", eps, self.shape)
+
+    def mean_and_variance(self, correction: "float | Size") -> tuple[Load, Load]:
+        """Returns both from one pass, with size 1 along `axes`."""
+        result = f"Scaling{{tally.mean, tally.variance({number(correction).code})}}"
+        return self._pairs("Moments", result, 0, self._places.shape)
+
+    def _pairs(self, tally: str, result: str, eps: float, shape: Shape) -> tuple[Load, Load]:
+        pairs = self._tallied(tally.lower(), tally, result)
         pairs.shape, pairs.eps = (product([2, self.rows]),), eps
-        centres = self._places.scaled(2).broadcast(self.shape)
-        return Load(pairs, centres), Load(pairs, replace(centres, offset=1))
+        firsts = self._places.scaled(2).broadcast(shape)
+        return Load(pairs, firsts), Load(pairs, replace(firsts, offset=1))
 
     def normalised(self, tally: str, eps: float = 0) -> Expr:
         """Returns the expression with each row normalised by its centre and scale."""

@@ -111,7 +111,8 @@ def _is_worth_storing(expr: Expr, node: fx.Node, sinks: frozenset[fx.Node]) -> b
     has_a_norm = any(isinstance(buffer, Reduction) for buffer in buffers_in(expr))
     producers = (Matmul,) if has_a_norm else WITH_EPILOGUE  # a convolution is stored before its statistics
     is_an_epilogue = any(isinstance(buffer, producers) for buffer in full)  # so it costs no pass
-    return len(full) > MOST_REREAD or (is_an_epilogue and len(sinks) > 1)
+    is_written_anyway = any(user.op == "output" for user in node.users)
+    return len(full) > (1 if is_written_anyway else MOST_REREAD) or (is_an_epilogue and len(sinks) > 1)
 
 
 def _output(values: Values, node: fx.Node) -> Any:
