@@ -34,6 +34,7 @@ FORK_RUNS = {
 FORK_PROBLEMS = range(5, 100)  # the others are in none of its runs
 ADAEXPLORE_STEPS = 200
 SECONDS = 30  # for all of a kernel's calls, where the references take milliseconds
+TRITON_SECONDS = 120  # Triton compiles and tunes within the first call
 
 
 class PublicRun(NamedTuple):
@@ -41,6 +42,7 @@ class PublicRun(NamedTuple):
     checkout: Path
     folder: RunFolder
     steps: int = 1
+    seconds: int = SECONDS
 
 
 def public_runs(fork: Path, adaexplore: Path, numbers: list[int]) -> list[PublicRun]:
@@ -61,13 +63,13 @@ def public_runs(fork: Path, adaexplore: Path, numbers: list[int]) -> list[Public
     ]
     saved, level = "results/saved_kernels/kernelbench/level2", "datasets/KernelBench/level2"
     best = folder(adaexplore / saved, adaexplore / level, "{}.py", numbers)
-    return [*runs, PublicRun("AdaExplore", adaexplore, best, ADAEXPLORE_STEPS)]
+    return [*runs, PublicRun("AdaExplore", adaexplore, best, ADAEXPLORE_STEPS, TRITON_SECONDS)]
 
 
 def judge(run: PublicRun, size: str, evaluator: LocalEvaluator, store: Store) -> list[Result]:
     """Judges a run, and prints each kernel on which the two checks differ."""
     problems = {number: load_problem(path, size=size) for number, path in run.folder.problems.items()}
-    judging = Judging(run.folder, problems, run.label, Options(("eager",), SECONDS), evaluator, store)
+    judging = Judging(run.folder, problems, run.label, Options(("eager",), run.seconds), evaluator, store)
     for _, result in judging.evaluate(lambda: None):
         print(f"{run.label}, {result.problem}: {result.verdict}", flush=True)
     for sample in judging.untimed():
