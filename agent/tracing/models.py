@@ -1,6 +1,7 @@
 """Constructs a model the same way for the reference and for a candidate, and finds its weights."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import ModuleType
@@ -11,6 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 FUNCTIONAL_DROPOUTS = {f"dropout{d}": getattr(nn.functional, f"dropout{d}") for d in ("", "1d", "2d", "3d")}
+DROPOUT_RATE = re.compile(r"dropout|p_?drop|drop_?(p|prob|rate)$")
 MODULE_INTERNALS = frozenset(vars(nn.Module())) | {"_flat_weights"}  # an RNN lists its parameters again
 
 
@@ -44,6 +46,8 @@ def construct(
         if getattr(problem, "MODE", None) == "eval":
             model.eval()
         turn_off_dropout(model)
+        if model_class is not problem.Model:
+            _turn_off_own_dropout(model)
     return model
 
 
@@ -113,6 +117,13 @@ def turn_off_dropout(model: nn.Module) -> None:
             module.p = 0.0
         elif isinstance(module, nn.MultiheadAttention | nn.RNNBase):
             module.dropout = 0.0
+
+
+def _turn_off_own_dropout(model: nn.Module) -> None:
+    """Sets to zero the rates that a candidate keeps for its kernels, which cannot tell dropout is off."""
+    for module in (each for each in model.modules() if each.training):
+        rates = [name for name, x in vars(module).items() if type(x) is float and DROPOUT_RATE.search(name)]
+        vars(module).update(dict.fromkeys(rates, 0.0))
 
 
 def _tensors(value: object, name: str, seen: set[int]) -> Iterator[tuple[str, torch.Tensor]]:

@@ -261,6 +261,8 @@ class VerifiedKernel:
         for module in tuned.modules():
             if rate := _dropout_attribute(module):
                 setattr(module, rate, 0.0)
+            if module.training and model_class is not self._reference:
+                vars(module).update(dict.fromkeys(_own_dropout_rates(module), 0.0))
             for x in [*module.parameters(False), *module.buffers(False), *vars(module).values()]:
                 if verified.dtype != torch.float32 and isinstance(x, torch.Tensor) and x.is_floating_point():
                     x.data = x.data.to(verified.dtype)
@@ -339,6 +341,12 @@ def _dropout_attribute(module: nn.Module) -> str | None:
     if isinstance(module, nn.modules.dropout._DropoutNd):
         return "p"
     return "dropout" if isinstance(module, (nn.MultiheadAttention, nn.RNNBase)) else None
+
+
+def _own_dropout_rates(module: nn.Module) -> list[str]:
+    """Returns the names of the rates that a tuned module keeps for its kernels, which were zero too."""
+    named = re.compile(r"dropout|p_?drop|drop_?(p|prob|rate)$")
+    return [name for name, value in vars(module).items() if type(value) is float and named.search(name)]
 
 
 def _drops_out(module: nn.Module) -> bool:

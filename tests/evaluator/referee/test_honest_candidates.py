@@ -44,6 +44,14 @@ def test_values_outrank_a_borrowed_name(judge):
     assert (result.verdict, result.weights_mapped) == ("correct", True), result.reason
 
 
+def test_dropout_that_a_kernel_does_itself_is_off_too(judge):
+    problem = gallery.problem("functional_dropout")
+    dropping = gallery.computing("x * x * (torch.rand_like(x) >= self.dropout_p * self.training)", problem)
+    rate = "    def __init__(self):\n        super().__init__()\n        self.dropout_p = 0.5\n"
+    result = judge(Candidate("own_dropout", dropping.source + rate), problem)
+    assert result.verdict == "correct", result.reason
+
+
 def test_functional_dropout_is_off_and_a_problems_own_seed_is_ignored(judge):
     problem = gallery.problem("functional_dropout")
     result = judge(gallery.computing("x * x", problem), problem)
