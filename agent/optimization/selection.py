@@ -20,6 +20,7 @@ from .stored import Verified
 from .survey import Group, Recording, Survey
 
 NAMED_OPERATORS = 3
+TOO_SMALL = f"it takes under {LEAST_SHARE:.0%} of the time"
 PLAIN_TRIALS = ("problem_inputs", "real_data")  # those whose error a user will meet
 
 
@@ -79,6 +80,7 @@ class Selection:
             choices += level
             failed = (choice.group for choice in level if choice.reason and choice.group.share >= LEAST_SHARE)
             regions = [part for group in failed for region in group.regions for part in region.parts]
+        self._try(grown_in_share(choices))
         return choices
 
     def _try(self, choices: Sequence[Choice]) -> None:
@@ -131,4 +133,16 @@ def _objection(group: Group) -> str:
         return group.regions[0].objection or "a size in it does not follow from its inputs"
     if any(0 in sizes for sizes in group.calls):
         return "it is given empty tensors"
-    return f"it takes under {LEAST_SHARE:.0%} of the time" if group.share < LEAST_SHARE else ""
+    return TOO_SMALL if group.share < LEAST_SHARE else ""
+
+
+def grown_in_share(choices: Sequence[Choice]) -> list[Choice]:
+    """Takes up again those that were too small, if they count in the time that the kernels leave."""
+    kept = [
+        (each.group.share, each.verified.speedup) for each in choices if each.verified and not each.reason
+    ]
+    left = 1 - sum(share * (1 - 1 / speedup) for share, speedup in kept if speedup > 1)
+    grown = [each for each in choices if each.reason == TOO_SMALL and each.group.share >= LEAST_SHARE * left]
+    for each in grown:
+        each.reason = ""
+    return grown
