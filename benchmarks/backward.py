@@ -15,6 +15,7 @@ import torch
 from curated import measured, publish
 from direct_timing import median_ms
 from liger_kernel.transformers import functional as liger
+from reporting import require_gpu
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -76,6 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--publish", type=Path, metavar="DIR", help="write the results there")
     arguments = parser.parse_args()
+    require_gpu()
     problems = [
         load_problem(name, size="full", dtype=dtype, constants=constants, backward=True)
         for name, dtype, constants, _ in TARGETS

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from direct_timing import measure, truth_of, with_tf32
-from reporting import write_published
+from reporting import require_gpu, write_published
 
 from warpsmith import Problem, Result, load_problem
 from warpsmith.data.library import curated_candidate
@@ -90,6 +90,7 @@ def main() -> None:
     )
     parser.add_argument("problems", nargs="*", help="by default, all that have a curated kernel")
     arguments = parser.parse_args()
+    require_gpu()
     if arguments.publish and arguments.problems:
         parser.error("--publish replaces the results of every problem, so name none.")
 

@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from reporting import require_gpu
+
 from warpsmith import load_problem
 from warpsmith.data.candidate import Candidate
 from warpsmith.data.library import default_candidate
@@ -79,6 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kernelbench", nargs="?", type=Path)
     kernelbench = parser.parse_args().kernelbench
+    require_gpu()
     with tempfile.TemporaryDirectory() as scratch:
         ratios = {"in the evaluator": write_export(folder := Path(scratch))}
         ratios |= zip(("alone, eagerly", "alone, under torch.compile"), run_alone(TIMES, folder), strict=True)

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from curated import DTYPES, publish
-from reporting import outcome
+from reporting import outcome, require_gpu
 
 from warpsmith import load_problem
 from warpsmith.data.candidate import Candidate
@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", help="by default, all the bundled ones")
     parser.add_argument("--publish", type=Path, metavar="DIR", help="write the results there")
     arguments = parser.parse_args()
+    require_gpu()
     if arguments.publish and arguments.problems:
         parser.error("--publish replaces the results of every problem, so name none.")
     if unknown := set(arguments.problems) - set(bundled_problems()):

@@ -145,7 +145,7 @@ def holds(name: str, tiny: bool, home: str) -> bool:
     eager = StandIn.of(model, model.forward)  # `generate` may compile the model itself, but not this
     baselines = {"eager": eager, "torch.compile": StandIn.of(model, torch.compile(model.forward))}
     if DEVICE == "cuda":
-        # `generate` applies this mode to each step. Over the prompt too, it would free the cache, and crash.
+        # `generate` applies this mode to each step. Around the prompt too, it frees the cache and crashes.
         replayed = StandIn.of(model, torch.compile(model.forward, mode="reduce-overhead"))
         baselines["reduce-overhead"] = model if case.checked else replayed
     calls = {key: partial(case.use, each) for key, each in (baselines | {"warpsmith": fast}).items()}

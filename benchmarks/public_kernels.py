@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from reporting import write_published
+from reporting import require_gpu, write_published
 
 from warpsmith import Result, WarpsmithError, load_problem
 from warpsmith.data.summary import Summary
@@ -110,6 +110,8 @@ def main() -> None:
     parser.add_argument("--home", type=Path, metavar="DIR", help="keep a store there, and resume from it")
     parser.add_argument("--publish", type=Path, metavar="DIR", help="write the measurements there")
     arguments = parser.parse_args()
+    if arguments.publish:
+        require_gpu("--publish")
     numbers = arguments.problems or list(range(3, 100, 3))
     if not all(1 <= number <= 100 for number in numbers):
         parser.error("the problems are numbered from 1 to 100")

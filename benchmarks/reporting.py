@@ -6,6 +6,12 @@ from pathlib import Path
 
 from warpsmith import Result
 from warpsmith.data.writing import write_files
+from warpsmith.evaluator.devices.discovery import gpus
+
+
+def require_gpu(what: str = "This benchmark") -> None:
+    if not gpus():
+        raise SystemExit(f"{what} needs an NVIDIA GPU.")
 
 
 def outcome(result: Result) -> str:

@@ -11,6 +11,7 @@ from functools import partial
 
 import torch
 from direct_timing import measure, truth_of, with_tf32
+from reporting import require_gpu
 from torch import Tensor
 from torch.nn import functional
 
@@ -207,6 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweeps", nargs="*", default=list(SWEEPS))
     names = parser.parse_args().sweeps
+    require_gpu()
     if unknown := set(names) - set(SWEEPS):
         parser.error(f"There is no sweep named {unknown.pop()}.")
     print(torch.cuda.get_device_name())

@@ -6,6 +6,8 @@ python benchmarks/timing.py [spread] [awkward] [lies] [do_bench] [--device cpu] 
 import argparse
 from statistics import median
 
+from reporting import require_gpu
+
 from warpsmith import Problem, Result, load_problem
 from warpsmith.data.candidate import Candidate
 from warpsmith.data.library import default_candidate
@@ -189,6 +191,8 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
+    if {"awkward", "do_bench"} >= set(arguments.parts):
+        require_gpu()
     with LocalEvaluator(arguments.device) as evaluator:
         print(evaluator.target.name)
         if "spread" in arguments.parts:

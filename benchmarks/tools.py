@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from mcp import Client, StdioServerParameters
+from reporting import require_gpu
 
 PROBLEM = "linear_group_norm_leaky_relu"
 BLOCKS = [32 * warps for warps in range(1, 25)]
@@ -39,6 +40,7 @@ async def seconds_for(client: Client, tool: str, source: str) -> float:
 
 
 async def main() -> None:
+    require_gpu()
     with tempfile.TemporaryDirectory() as home:
         arguments = ["-m", "warpsmith", "mcp", PROBLEM, "--device", "cuda:0", "--home", home]
         server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))

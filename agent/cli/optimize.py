@@ -98,4 +98,5 @@ def optimize(
         print(fast.report.model_dump_json())
     else:
         say(str(fast.report))
-    note(f"Wrote {out}. Its kernels run unconfined.")
+    has_kernels = any(region.kernel for region in fast.report.regions)
+    note(f"Wrote {out}.{' Its kernels run unconfined.' * has_kernels}")
