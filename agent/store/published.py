@@ -42,7 +42,7 @@ def measurements_line(result: Result, store: Store) -> str:
         return "" if any(line in first for line in code) else first.removesuffix(":")
 
     changes = {
-        "reason": ours(result.reason) or "The message quotes its code.",
+        "reason": ours(result.reason) or "The message is left out, as it quotes the code.",
         "notes": list(filter(None, map(ours, result.notes))),
         "trials": [each.model_copy(update={"detail": ours(each.detail)}) for each in result.trials],
         "builds": [each.model_copy(update={"fallback": None, "warnings": []}) for each in result.builds],

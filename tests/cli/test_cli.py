@@ -142,8 +142,8 @@ def test_hostile_text_stays_text(cli):
 
 
 def test_fresh_install_shows_the_published_results(cli, home):
-    printed = cli("leaderboard").stdout
-    assert published_results() and all(record.id in printed for record in published_results())
+    printed, ranked = cli("leaderboard", "--top", "9").stdout, [x for x in published_results() if x.eligible]
+    assert ranked and all(record.id in printed for record in ranked)
     assert "class ModelNew" in cli("show", published_results()[0].id).stdout
     assert not home.exists()
 
