@@ -89,14 +89,15 @@ def plan_for(survey: Survey, kernels: Mapping[Group, Kernel]) -> Plan:
     """Returns the plan that runs these kernels, and expects them wherever the survey saw their groups."""
     served = {region for group in kernels for each in group.regions for region in each.walk()}
     places: dict[str, set[str]] = {region.path: set() for group in kernels for region in group.regions}
+    structures = {region.structure for group in kernels for region in group.regions}
     for region in (region for each in survey.regions for region in each.walk()):
         if region.path in places and region not in served:
-            places[region.path].add(region.structure)
+            places[region.path].add(region.form if region.structure in structures else region.structure)
     return Plan(
         mode="compiled",
         backward=survey.examples.backward,
         kernels=sorted(kernels.values(), key=lambda x: len(x.signature.dimensions)),  # the first to fit runs
-        places={path: sorted(structures) for path, structures in places.items()},
+        places={path: sorted(known) for path, known in places.items()},
         dynamic=survey.examples.dynamic,
     )
 

@@ -23,6 +23,11 @@ def same(rehearsal, module, *args, **kwargs):
     return rehearsal.counts[0] - kernels, rehearsal.counts[1] - fallbacks
 
 
+def decode(module):
+    for length in [9, *[1] * 20]:
+        module(torch.randn(1, length, 16))
+
+
 @pytest.fixture(autouse=True)
 def no_grad():
     with torch.no_grad():
@@ -48,10 +53,6 @@ def test_equal_layers_make_one_problem_for_every_size_up_to_the_largest(tmp_path
 
 
 def test_a_repeated_step_gets_a_problem_apart_from_the_prompt(tmp_path):
-    def decode(module):
-        for length in [9, *[1] * 20]:
-            module(torch.randn(1, length, 16))
-
     rehearsal = rehearse(module := Stack(), decode, tmp_path)
     assert [list(kernel.signature.dimensions) for kernel in rehearsal.fast._forward.plan.kernels] == [
         [],
@@ -59,6 +60,15 @@ def test_a_repeated_step_gets_a_problem_apart_from_the_prompt(tmp_path):
     ]
     for length in (1, 5):
         assert same(rehearsal, module, torch.randn(1, length, 16)) == (3, 0)
+
+
+def test_with_a_kernel_for_the_step_alone_other_steps_still_count_as_fallbacks(tmp_path):
+    rehearsal = rehearse(
+        module := Stack(), decode, tmp_path, wanted=lambda group: not group.signature.dimensions
+    )
+    assert [same(rehearsal, module, torch.randn(1, length, 16)) for length in (1, 9)] == [(3, 0), (0, 0)]
+    with pytest.warns(UserWarning, match="its sizes"):
+        assert same(rehearsal, module, torch.randn(7, 1, 16)) == (0, 3)
 
 
 def test_a_half_empty_input_is_drawn_at_the_scale_of_its_values(tmp_path):

@@ -60,13 +60,14 @@ def rehearse(
     model_new="ModelNew = Model\n",
     mode="compiled",
     backward=False,
+    wanted=lambda group: True,
 ):
     """Gives a kernel to every region `depth` levels below the largest that can have one."""
     survey = surveyed(module, examples, varying, name := new_name(), backward)
     regions = survey.regions
     for _ in range(depth):
         regions = [part for region in regions for part in region.parts or [region]]
-    groups = [group for group in survey.groups(regions) if group.signature]
+    groups = [group for group in survey.groups(regions) if group.signature and wanted(group)]
     recorded = zip(groups, survey.record(groups), strict=True)
     problems = [write_problem(group, recording, "region", folder) for group, recording in recorded]
     kernels = {

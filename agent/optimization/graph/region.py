@@ -101,6 +101,11 @@ class Region:
         list(self.statements(noted))
         return found
 
+    @cached_property
+    def form(self) -> str:
+        """A hash of its `structure` and its fixed sizes, which tells a loop's step from its prompt."""
+        return digest(self.structure, repr([x if isinstance(x, int) else None for x in self.sizes]))[:16]
+
     @property
     def operators(self) -> list[str]:
         """The names of its operators, views aside."""

@@ -19,7 +19,7 @@ from .spot_check import SpotCheck
 from .training import Boxed, compile_passes
 
 Graph = Callable[..., Any]
-# For each submodule that has a kernel, the structures in it that are known to have none.
+# For each submodule that has a kernel, the structures or forms in it that are known to have none.
 Places = Mapping[str, Sequence[str]]
 
 
@@ -89,7 +89,11 @@ class Backend:
         misses, within = [], set[Region]()
         for region in unmatched:
             known = self._places.get(region.path)
-            if known is not None and region.structure not in known and region not in within:
+            if (
+                known is not None
+                and region not in within
+                and {region.structure, region.form}.isdisjoint(known)
+            ):
                 cause = region.objection or "its sizes or operators are not those that were verified"
                 misses.append(f"in {region.path or 'the module'}, {cause}")
                 within.update(region.walk())
