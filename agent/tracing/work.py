@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -46,9 +46,22 @@ def work_of(call: Callable[[], object], sources: Iterable[torch.Tensor]) -> Work
     made = {_place(x): min(x.nbytes, x.untyped_storage().nbytes()) for x in outputs}
     counter.work.bytes += sum(size for place, size in made.items() if place not in counter.sizes)
     counter.work.bytes += sum(
-        min(counter.sizes[place], sum(views.values())) for place, views in counter.read.items()
+        min(counter.sizes[place], sum(map(_needed, views.values()))) for place, views in counter.read.items()
     )
     return counter.work
+
+
+@dataclass
+class _Reads:
+    """The reads of one view of a source. `unseen` has the share that each of attention's can skip."""
+
+    bytes: int = 0
+    count: int = 0
+    unseen: list[float] = field(default_factory=list)
+
+
+def _needed(reads: _Reads) -> int:
+    return round(reads.bytes * (1 - min(reads.unseen))) if len(reads.unseen) >= reads.count else reads.bytes
 
 
 def _read_again(saved: list[torch.Tensor], sources: dict[int, int]) -> int:
@@ -63,7 +76,7 @@ class _Counter(OpMode):
         super().__init__()
         self.work = Work()
         self.sizes = {_place(x): x.untyped_storage().nbytes() for x in sources}
-        self.read: dict[int, dict[object, int]] = defaultdict(dict)  # bytes, for each view of each source
+        self.read: dict[int, dict[object, _Reads]] = defaultdict(dict)  # for each view of each source
         self._copied: dict[int, torch.Tensor] = {}  # the view of a source that a tensor is a copy of
         self._last_product: tuple[int, int, torch.Tensor | None] = 0, 0, None  # its size, FLOPs and keys
         self._masked_scores = (
@@ -92,8 +105,8 @@ class _Counter(OpMode):
                 continue
             if x is op.args[0] and op.name in GATHERS:
                 size = min(size, tensors_in(result)[0].nbytes)
-            views = self.read[_place(x)]
-            views[_view(x)] = max(size, views.get(_view(x), 0))
+            reads = self.read[_place(x)].setdefault(_view(x), _Reads())
+            reads.bytes, reads.count = max(size, reads.bytes), reads.count + 1
 
     def _note_copies(self, op: OpCall, result: Any) -> None:
         source = self._source_of(op.args[0]) if op.name in COPIES else None
@@ -106,9 +119,9 @@ class _Counter(OpMode):
         return x if _place(x) in self.sizes else self._copied.get(_place(x))
 
     def _spare(self, source: torch.Tensor | None, unseen: float) -> None:
-        """Takes the keys that no query sees, or their values, off what is read of a cache."""
-        if source is not None and _view(source) in (views := self.read[_place(source)]):
-            views[_view(source)] = round(views[_view(source)] * (1 - unseen))
+        """Notes that a read of keys, or of their values, can skip those that no query sees."""
+        if source is not None and (reads := self.read[_place(source)].get(_view(source))):
+            reads.unseen.append(unseen)
 
     def _flops(self, op: OpCall, result: Any) -> int:
         if op.name.startswith("_scaled_dot_product"):
@@ -151,7 +164,7 @@ def _attention_work(given: dict[str, Any]) -> tuple[int, float]:
 
 
 def _masked_shares(scores: torch.Tensor) -> tuple[float, float]:
-    """Returns the share of the scores that is masked, and that of the keys which are for every query."""
+    """Returns the share of the scores that is masked, and that of the keys which no query sees."""
     hidden = torch.atleast_2d(scores <= MASKED)
     masked, unseen = (int(x.count_nonzero()) / max(x.numel(), 1) for x in (hidden, hidden.all(-2)))
     return masked, unseen

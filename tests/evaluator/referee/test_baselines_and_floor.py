@@ -55,6 +55,11 @@ def test_part_of_a_cache_that_no_query_sees_is_not_read(attention):
     assert work.bytes == 2 * query.nbytes + (keys.nbytes + values.nbytes) // 2
 
 
+def test_masked_keys_are_read_if_they_are_queries_too():
+    mask = CAUSAL[None, 15]
+    assert work_of(lambda: functional.scaled_dot_product_attention(Q, Q, Q, mask), [Q]).bytes == 2 * Q.nbytes
+
+
 def test_only_what_must_move_is_counted():
     table, rows, cache = torch.rand(1000, 64), torch.arange(10), torch.rand(100, 64)
     assert (
