@@ -4,7 +4,7 @@ import torch
 from torch import fx
 
 from ....tracing.export import name_of
-from ..buffers import GradientOperands, Repacked
+from ..buffers import GradientOperands, Repacked, weight_behind
 from ..frontend.nodes import shape_of, source_of
 from ..ir import Buffer, Expr, is_whole
 from ..sizes import Shape, Size, size_code
@@ -25,7 +25,8 @@ def operand(values: Values, node: fx.Node, parts: int, *, turns: bool) -> Buffer
     if turns and parts != own_parts:
         return None
 
-    source = values.rows(node)
+    if weight_behind(source := values.rows(node)):  # its sums would be kept, and then handed out
+        return None
     reread(values, node)  # so that a sum of it is known as one
     made = GradientOperands("gradient", shape, torch.float32, source, HEADER, "", parts=own_parts)
     both = values.shared.setdefault((node, HEADER), made)

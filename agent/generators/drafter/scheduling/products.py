@@ -28,7 +28,7 @@ from .kernels import FusedKernel, LibraryKernel, run_of
 from .norms import LOADED, row_norm
 
 SUMS = Scalar("sum"), Scalar("second_sum")
-MOST_MATRICES = 1  # that an epilogue reads: a product waits longer for two than a pass of their own takes
+MOST_MATRICES = 1  # that an epilogue loads besides its sums; with more, a separate pass is faster
 GRADIENT_LANES = 4
 LINEAR_GROUPS = (8, 16, 32, 64, 128, 256)
 
