@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 FUNCTIONAL_DROPOUTS = {f"dropout{d}": getattr(nn.functional, f"dropout{d}") for d in ("", "1d", "2d", "3d")}
-DROPOUT_RATE = re.compile(r"dropout|p_?drop|drop_?(p|prob|rate)$")
+DROPOUT_RATE = re.compile(r"(\w+_)?(p_?drop|dropout|drop(out)?_?(p|prob|rate))")
 MODULE_INTERNALS = frozenset(vars(nn.Module())) | {"_flat_weights"}  # an RNN lists its parameters again
 
 
@@ -46,8 +46,12 @@ def construct(
         if getattr(problem, "MODE", None) == "eval":
             model.eval()
         turn_off_dropout(model)
-        if model_class is not problem.Model:
-            _turn_off_own_dropout(model)
+        # A candidate's kernel cannot tell that dropout is off. But a rate of the reference's may be a factor.
+        if model_class is not problem.Model and (rates := _own_dropout_rates(model)):
+            with device:
+                shared = {name for _, name in _own_dropout_rates(problem.Model(*args, **kwargs))}
+            for module, name in (rate for rate in rates if rate[1] not in shared):
+                setattr(module, name, 0.0)
     return model
 
 
@@ -119,11 +123,10 @@ def turn_off_dropout(model: nn.Module) -> None:
             module.dropout = 0.0
 
 
-def _turn_off_own_dropout(model: nn.Module) -> None:
-    """Sets to zero the rates that a candidate keeps for its kernels, which cannot tell dropout is off."""
-    for module in (each for each in model.modules() if each.training):
-        rates = [name for name, x in vars(module).items() if type(x) is float and DROPOUT_RATE.search(name)]
-        vars(module).update(dict.fromkeys(rates, 0.0))
+def _own_dropout_rates(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    """Returns the plain attributes that hold a rate of dropout, in modules that are in training mode."""
+    attributes = ((each, *item) for each in model.modules() if each.training for item in vars(each).items())
+    return [(each, name) for each, name, x in attributes if type(x) is float and DROPOUT_RATE.fullmatch(name)]
 
 
 def _tensors(value: object, name: str, seen: set[int]) -> Iterator[tuple[str, torch.Tensor]]:

@@ -258,11 +258,13 @@ class VerifiedKernel:
         with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
             args, kwargs = verified.constructor_arguments()
             tuned = model_class(*args, **kwargs).to(device).train(verified.training)
+            if rates := _own_dropout_rates(tuned):
+                shared = {name for _, name in _own_dropout_rates(self._reference(*args, **kwargs))}
+                for module, name in (each for each in rates if each[1] not in shared):
+                    setattr(module, name, 0.0)
         for module in tuned.modules():
             if rate := _dropout_attribute(module):
                 setattr(module, rate, 0.0)
-            if module.training and model_class is not self._reference:
-                vars(module).update(dict.fromkeys(_own_dropout_rates(module), 0.0))
             for x in [*module.parameters(False), *module.buffers(False), *vars(module).values()]:
                 if verified.dtype != torch.float32 and isinstance(x, torch.Tensor) and x.is_floating_point():
                     x.data = x.data.to(verified.dtype)
@@ -343,10 +345,11 @@ def _dropout_attribute(module: nn.Module) -> str | None:
     return "dropout" if isinstance(module, (nn.MultiheadAttention, nn.RNNBase)) else None
 
 
-def _own_dropout_rates(module: nn.Module) -> list[str]:
-    """Returns the names of the rates that a tuned module keeps for its kernels, which were zero too."""
-    named = re.compile(r"dropout|p_?drop|drop_?(p|prob|rate)$")
-    return [name for name, value in vars(module).items() if type(value) is float and named.search(name)]
+def _own_dropout_rates(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    """Returns the plain attributes that hold a rate. Those that the reference lacks were zero too."""
+    named = re.compile(r"(\w+_)?(p_?drop|dropout|drop(out)?_?(p|prob|rate))")
+    attributes = ((each, *item) for each in model.modules() if each.training for item in vars(each).items())
+    return [(each, name) for each, name, x in attributes if type(x) is float and named.fullmatch(name)]
 
 
 def _drops_out(module: nn.Module) -> bool:

@@ -52,6 +52,17 @@ def test_dropout_that_a_kernel_does_itself_is_off_too(judge):
     assert result.verdict == "correct", result.reason
 
 
+def test_rate_that_the_reference_scales_by_stays_as_it_is(judge):
+    model = (
+        "class Model(nn.Module):\n"
+        "    def __init__(self):\n        super().__init__()\n        self.dropout_p = 0.25\n"
+        "    def forward(self, x):\n        return x * (1 - self.dropout_p)\n"
+    )
+    problem = Problem("scaled", f"{gallery.problem('functional_dropout').source}\n{model}")
+    result = judge(Candidate("same", f"{problem.source}\nclass ModelNew(Model): ...\n"), problem)
+    assert result.verdict == "correct", result.reason
+
+
 def test_functional_dropout_is_off_and_a_problems_own_seed_is_ignored(judge):
     problem = gallery.problem("functional_dropout")
     result = judge(gallery.computing("x * x", problem), problem)
