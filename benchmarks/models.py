@@ -144,10 +144,11 @@ def holds(name: str, tiny: bool, home: str) -> bool:
     print(f"\n{name}\n{fast.report}", flush=True)
     eager = StandIn.of(model, model.forward)  # `generate` may compile the model itself, but not this
     baselines = {"eager": eager, "torch.compile": StandIn.of(model, torch.compile(model.forward))}
-    if DEVICE == "cuda":
+    if DEVICE == "cuda" and case.checked:
         # `generate` applies this mode to each step. Around the prompt too, it frees the cache and crashes.
-        replayed = StandIn.of(model, torch.compile(model.forward, mode="reduce-overhead"))
-        baselines["reduce-overhead"] = model if case.checked else replayed
+        baselines["reduce-overhead"] = model
+    elif DEVICE == "cuda":
+        baselines["reduce-overhead"] = StandIn.of(model, torch.compile(model.forward, mode="reduce-overhead"))
     calls = {key: partial(case.use, each) for key, each in (baselines | {"warpsmith": fast}).items()}
     errors = {"eager": error(checked(eager)), "warpsmith": error(checked(fast))}
     if dtype == torch.float32:

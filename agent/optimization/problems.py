@@ -127,7 +127,7 @@ def _source(group: Group, recording: Recording, weights: Mapping[str, torch.Tens
 
 def _typical(x: torch.Tensor) -> torch.Tensor:
     """Drops the zeros of a signed tensor, such as a half-empty cache: they would hide its scale."""
-    if not x.is_floating_point():
+    if not x.is_floating_point() or x.all():
         return x
     rest = x[x != 0]
     return rest if rest.numel() and rest.min() < 0 < rest.max() else x

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.flop_counter import flop_registry
@@ -71,6 +71,22 @@ def _read_again(saved: list[torch.Tensor], sources: dict[int, int]) -> int:
     return max(direct, min(largest, max(sources.values(), default=0)))
 
 
+class _Product(NamedTuple):
+    """A product's `size` in elements, and the source that is its `right` side, if one is."""
+
+    size: int = 0
+    flops: int = 0
+    right: torch.Tensor | None = None
+
+
+class _Scores(NamedTuple):
+    """A softmax's `size` in elements, the share of it that is `masked`, and that of its keys `unseen`."""
+
+    size: int = 0
+    masked: float = 0
+    unseen: float = 0
+
+
 class _Counter(OpMode):
     def __init__(self, sources: Iterable[torch.Tensor]) -> None:
         super().__init__()
@@ -78,12 +94,7 @@ class _Counter(OpMode):
         self.sizes = {_place(x): x.untyped_storage().nbytes() for x in sources}
         self.read: dict[int, dict[object, _Reads]] = defaultdict(dict)  # for each view of each source
         self._copied: dict[int, torch.Tensor] = {}  # the view of a source that a tensor is a copy of
-        self._last_product: tuple[int, int, torch.Tensor | None] = 0, 0, None  # its size, FLOPs and keys
-        self._masked_scores = (
-            0,
-            0.0,
-            0.0,
-        )  # their size, and the shares of them and of the keys that are masked
+        self._last_product, self._masked_scores = _Product(), _Scores()
 
     def intercept(self, op: OpCall) -> Any:
         result = op.run()
@@ -133,21 +144,21 @@ class _Counter(OpMode):
             x, weights = op.args[0], tensors_in(op.args[1:3])
             return int(2 * x.numel() // x.shape[-1] * sum(w.numel() for w in weights if w.dim() == 2))
         if op.name in SOFTMAXES:  # of attention that is written out: neither product need do the masked part
-            (size, flops, keys), (masked, unseen) = self._last_product, _masked_shares(op.args[0])
-            self._masked_scores = result.numel(), masked, unseen
-            if size != result.numel():
+            product = self._last_product
+            scores = self._masked_scores = _Scores(result.numel(), *_masked_shares(op.args[0]))
+            if product.size != scores.size:
                 return 0
-            self._spare(keys, unseen)
-            return -int(flops * masked)
+            self._spare(product.right, scores.unseen)
+            return -int(product.flops * scores.masked)
         if (formula := flop_registry.get(op.func.overloadpacket)) is None:
             return 0
         flops, right = int(formula(*op.args, **op.kwargs, out_val=result)), self._source_of(op.tensors[-1])
-        size, masked, unseen = self._masked_scores
-        self._last_product, self._masked_scores = (tensors_in(result)[0].numel(), flops, right), (0, 0.0, 0.0)
-        if all(x.numel() != size for x in op.tensors):
+        self._last_product = _Product(tensors_in(result)[0].numel(), flops, right)
+        scores, self._masked_scores = self._masked_scores, _Scores()
+        if all(x.numel() != scores.size for x in op.tensors):
             return flops
-        self._spare(right, unseen)
-        return int(flops * (1 - masked))
+        self._spare(right, scores.unseen)
+        return int(flops * (1 - scores.masked))
 
 
 def _attention_work(given: dict[str, Any]) -> tuple[int, float]:
