@@ -10,6 +10,7 @@ be of the `full` class. `--tiny` shrinks everything to try this script on a CPU,
 import argparse
 import copy
 import faulthandler
+import random
 import tempfile
 import time
 from collections.abc import Callable
@@ -120,7 +121,9 @@ def times_ms(calls: dict[str, Callable[[], torch.Tensor]]) -> dict[str, float]:
             torch.cuda.synchronize()
         return 1e3 * (time.perf_counter() - start)
 
-    rounds = [{name: ms(call) for name, call in calls.items()} for _ in range(WARM_UPS + ROUNDS)]
+    shuffled = random.Random(0).sample  # a call's time depends on the one before it
+    orders = [shuffled(list(calls), len(calls)) for _ in range(WARM_UPS + ROUNDS)]
+    rounds = [{name: ms(calls[name]) for name in order} for order in orders]
     return {name: median(each[name] for each in rounds[WARM_UPS:]) for name in calls}
 
 

@@ -34,7 +34,7 @@ FORK_RUNS = {
 FORK_PROBLEMS = range(5, 100)  # the others are in none of its runs
 ADAEXPLORE_STEPS = 200
 SECONDS = 30  # for all of a kernel's calls, where the references take milliseconds
-TRITON_SECONDS = 120  # Triton compiles and tunes within the first call
+TRITON_SECONDS = 360  # Triton compiles and tunes within the first call
 
 
 class PublicRun(NamedTuple):

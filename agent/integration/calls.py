@@ -91,6 +91,10 @@ def generators_kept(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
 def check_module(module: object) -> None:
     """Raises unless `module` is an `nn.Module` that is not TorchScript."""
     if isinstance(module, torch.jit.ScriptModule):

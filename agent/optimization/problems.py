@@ -16,7 +16,7 @@ from ..data.overrides import literal_constants
 from ..data.problem import Problem
 from ..data.writing import write_files
 from ..errors import WarpsmithError
-from ..integration.calls import generators_kept
+from ..integration.calls import generators_kept, random_state
 from ..text import digest
 from ..tracing.codegen import constructor_lines, input_like
 from .graph.nodes import is_from_a_pass
@@ -149,7 +149,6 @@ def _shape(axes: list[str]) -> str:
 def _check_pure(problem: Problem, weights: Mapping[str, torch.Tensor], inputs: Tensors) -> None:
     """Raises if running it does more than give its outputs: the evaluator does not hold a kernel to that."""
     device, given = inputs[0].device, [x.clone() for x in inputs]
-    random_state = torch.cuda.get_rng_state if device.type == "cuda" else lambda _: torch.get_rng_state()
     try:
         with problem.blamed(), generators_kept(device), torch.no_grad():
             with torch.device("meta"):

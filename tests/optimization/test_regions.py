@@ -267,6 +267,17 @@ def test_keywords_tuples_dataclasses_a_cache_and_a_graph_break(tmp_path):
     assert rehearsal.counts[0] >= 3 and rehearsal.counts[1] == 0
 
 
+def test_the_indices_for_a_write_to_a_cache_are_left_to_inductor():
+    class Writer(Block):
+        def forward(self, x, cache, filled):
+            y = super().forward(x)
+            cache.index_copy_(0, torch.arange(2) + filled, y)
+
+    survey = surveyed(Writer().eval(), (torch.randn(2, 16), torch.zeros(5, 16), torch.tensor(1)))
+    (region,) = survey.regions
+    assert region.operators == ["layer_norm", "linear", "gelu", "linear", "add"]
+
+
 def test_parts_keep_their_layouts_and_leave_in_place_operators_to_pytorch(tmp_path):
     class Residual(nn.Module):
         def __init__(self):

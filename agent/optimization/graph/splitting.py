@@ -1,7 +1,7 @@
 """Splits a graph into regions along the module tree: whole layers, and within them their submodules."""
 
 from collections import Counter
-from itertools import count, groupby
+from itertools import count, dropwhile, groupby
 
 import torch
 from torch import fx
@@ -19,6 +19,7 @@ from .nodes import (
     scopes_of,
     simplify,
     storages_of,
+    tensors_of,
     value_of,
     writes,
 )
@@ -83,7 +84,7 @@ class _Splitter:
                 [part for child in self._children(run) for part in self.regions(child)],
                 autocast=run[0] in self._under_autocast,
             )
-            for run in self._runs(nodes)
+            for run in map(_without_last_indices, self._runs(nodes))
             if not all(map(is_view, run))
         ]
 
@@ -122,6 +123,17 @@ class _Splitter:
 
 def _calls(graph: fx.Graph) -> Nodes:
     return [node for node in graph.nodes if node.op.startswith("call") and not is_size(node)]
+
+
+def _without_last_indices(run: Nodes) -> Nodes:
+    """Leaves out the work on indices or masks that ends a run. Inductor fuses it into what reads them."""
+
+    def has_no_floats(node: fx.Node) -> bool:
+        return not any(
+            x.is_floating_point() for each in (node, *node.all_input_nodes) for x in tensors_of(each)
+        )
+
+    return list(dropwhile(has_no_floats, reversed(run)))[::-1]
 
 
 def _length(nodes: Nodes) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from ...text import shorten
+from ..graph.masks import drop_plain_masks
 from ..graph.region import Region
 from ..graph.splitting import split
 from .interface import Interface
@@ -71,6 +72,8 @@ class Backend:
         outcomes = list(match(regions, self._kernels_for(regions)))
         matches = [(region, kernel) for region, kernel in outcomes if kernel]
         misses = self._misses([region for region, kernel in outcomes if not kernel])
+        if not self._backward:
+            drop_plain_masks(module)  # after matching, so that a region is the same whichever sizes vary
         rewrite(module, matches)
         return len(matches), misses
 

@@ -1,0 +1,81 @@
+"""Takes from attention a mask that hides nothing, or only later keys. PyTorch's fastest kernels take none.
+
+A module may look at its mask and leave it out. It cannot look while it is traced, so its graph has the mask.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import fx
+from torch.nn.functional import scaled_dot_product_attention
+
+from ...integration.calls import generators_kept, random_state
+from .listing import can_be_listed
+from .nodes import is_ordinary, is_size, name_of, storages_of, value_of, writes
+
+POSITIONAL = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+
+
+def drop_plain_masks(module: fx.GraphModule) -> None:
+    """Replaces each such mask that depends on no input with none, or with `is_causal`."""
+    constant = cache(lambda mask: _constant(module, mask))
+    for node in module.graph.find_nodes(op="call_function", target=scaled_dot_product_attention):
+        given: dict[str, Any] = dict(zip(POSITIONAL, node.args, strict=False)) | dict(node.kwargs)
+        mask = given.get("attn_mask")
+        if mask is None or given.get("dropout_p"):  # another kernel would drop other values
+            continue
+        while name_of(mask) == "expand":  # perhaps to a batch size that varies
+            mask = mask.args[0]
+        if (values := constant(mask)) is None:
+            continue
+        lengths = [value_of(given[name]).shape[-2] for name in ("query", "key")]
+        if _hides_nothing(values):
+            node.args, node.kwargs = (), given | {"attn_mask": None}
+        elif _is_causal(values, lengths):
+            node.args, node.kwargs = (), given | {"attn_mask": None, "is_causal": True}
+
+
+def _hides_nothing(mask: torch.Tensor) -> bool:
+    return bool((mask == 0 if mask.is_floating_point() else mask).all())
+
+
+def _is_causal(mask: torch.Tensor, lengths: list[Any]) -> bool:
+    if not all(isinstance(length, int) for length in lengths):
+        return False
+    seen = torch.ones(lengths, dtype=torch.bool, device=mask.device).tril()
+    hidden = mask <= torch.finfo(mask.dtype).min if mask.is_floating_point() else ~mask
+    return _hides_nothing(mask.expand(*mask.shape[:-2], *lengths)[..., seen]) and bool((hidden | seen).all())
+
+
+def _constant(module: fx.GraphModule, node: fx.Node) -> torch.Tensor | None:
+    """Computes a node's value, if it is the same in every run and nothing can change it."""
+    sources = _made_from(node)
+    memory = set().union(*map(storages_of, sources))
+    readers = [
+        each
+        for each in module.graph.nodes
+        if each.op != "output" and any(storages_of(x) & memory for x in each.all_input_nodes)
+    ]
+    if not all(map(_is_plain, sources)) or not all(is_size(x) or _is_plain(x) for x in readers):
+        return None
+    interpreter, device = fx.Interpreter(module), value_of(node).device
+    with generators_kept(device):
+        before = random_state(device)
+        for source in sorted(sources):
+            interpreter.env[source] = interpreter.run_node(source)
+        draws = not torch.equal(before, random_state(device))
+    return None if draws else torch.as_tensor(interpreter.env[node])
+
+
+def _made_from(node: fx.Node) -> set[fx.Node]:
+    found, unvisited = {node}, [node]
+    for each in unvisited:
+        unvisited += (new := set(each.all_input_nodes) - found)
+        found |= new
+    return found
+
+
+def _is_plain(node: fx.Node) -> bool:
+    """Says whether it calls one of torch's operators, and changes no argument."""
+    return can_be_listed(node) and is_ordinary(node) and not writes(node)
