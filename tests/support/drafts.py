@@ -10,9 +10,7 @@ LOOPS, CUDA = (Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name
 HEADERS = Path(warpsmith.generated.__file__).with_name("include") / "warpsmith"
 DIRECT = "".join((HEADERS / f"direct_{name}.cuh").read_text() for name in ("windows", "convolution"))
 LIBRARY = LOOPS + CUDA + re.sub(r"(#include <warpsmith|#pragma|.*CUDAGuard).*\n", "", DIRECT)
-CALL = re.compile(
-    r"^  (?:return|const Tensors both =) (?:shaped\()?(?:\w+::)?(\w+)(<[^(]*>)?\(", re.MULTILINE
-)
+CALL = re.compile(r"^  (?:return|const Tensors \w+ =) (?:shaped\()?(?:\w+::)?(\w+)(<[^(]*>)?\(", re.MULTILINE)
 
 
 def calls(draft):

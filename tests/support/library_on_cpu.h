@@ -260,6 +260,16 @@ template <class T, class Norm, class Kernel>
 torch::Tensor gated_projection(torch::Tensor x, torch::Tensor gate, torch::Tensor up, Norm norm, Kernel kernel) {
   return gated_product(widened(x, norm), widened(gate), widened(up), kernel).to(scalar_type_of<T>());
 }
+template <int>
+struct Sibling {};
+template <class T, int k = 0, class Norm, class Kernel, class... Rest>
+Tensors sibling_projections(torch::Tensor x, Norm norm, Kernel kernel, torch::Tensor weight, Rest... rest) {
+  Tensors outs;
+  if constexpr (sizeof...(rest) > 0) outs = sibling_projections<T, k + 1>(x, norm, kernel, rest...);
+  const auto own = [&](float sum, Index row, Index column) { return kernel(Sibling<k>{}, sum, row, column); };
+  outs.insert(outs.begin(), projection<T>(x, weight, norm, own));
+  return outs;
+}
 template <class T, class Kernel>
 torch::Tensor half_product(torch::Tensor x, torch::Tensor weight, Kernel kernel) {
   return projection<T>(x, weight, decode::NoNorm{}, kernel);

@@ -80,7 +80,7 @@ class Extension:
         dimensions = self._used_in(body)
         parameters = [*(f"Tensors {x}" for x in ("tensors", *lists)), *(f"int64_t {x}" for x in dimensions)]
         parameters += ["bool setting"] * len(settings_of(kernel.output))
-        gives_list = _is_a_list(kernel.output) or (isinstance(kernel, FusedKernel) and kernel.kept)
+        gives_list = _is_a_list(kernel.output) or len(kernel.outputs) > 1
         signature = f"{'Tensors' if gives_list else 'torch::Tensor'} {name}({', '.join(parameters)})"
         if body not in self._functions:
             self._functions[body] = Function(name, signature, dimensions)

@@ -97,6 +97,4 @@ class _Forward:
 
 
 def _outputs(step: Step) -> list[Buffer]:
-    if isinstance(step, ExternKernel):
-        return [step]
-    return [step.output, step.kept] if isinstance(step, FusedKernel) and step.kept else [step.output]
+    return [step] if isinstance(step, ExternKernel) else step.outputs

@@ -35,6 +35,10 @@ class FusedKernel:
         return [self.value, self.epilogue] if self.epilogue else [self.value]
 
     @property
+    def outputs(self) -> list[Buffer]:
+        return [self.output, self.kept] if self.kept else [self.output]
+
+    @property
     def absorbed(self) -> set[Buffer]:
         return {self.reduction} if self.reduction and self.reduction is not self.output else set()
 
@@ -91,6 +95,11 @@ class LibraryKernel:
     declarations: Sequence[str] = ()
     strided: Sequence[str] = ()
     is_flat: bool = False  # its result has yet to be given the output's shape
+    siblings: Sequence[Buffer] = ()  # that it fills too
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [self.output, *self.siblings]
 
     @property
     def exprs(self) -> list[Expr]:
@@ -98,6 +107,21 @@ class LibraryKernel:
 
     def sources(self) -> list[Buffer]:
         return [*self.arguments.values(), *buffers_in(*self.exprs)]
+
+
+@dataclass(frozen=True, eq=False)
+class Projection(LibraryKernel):
+    """One linear layer over a few tokens. `tokens` is the C++ for them and for the norm before it."""
+
+    tokens: str = field(kw_only=True)
+
+    @property
+    def shared(self) -> dict[str, Buffer]:
+        """Its arguments, but for the weight."""
+        return {name: x for name, x in self.arguments.items() if name != "right"}
+
+    def shares_tokens_with(self, other: "Projection") -> bool:
+        return (self.tokens, self.shared) == (other.tokens, other.shared)
 
 
 Kernel = FusedKernel | LibraryKernel

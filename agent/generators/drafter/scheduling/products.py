@@ -1,9 +1,10 @@
 """Finds the kernels that fill a buffer as the epilogue of one of the library's products."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -24,7 +25,7 @@ from ..ir import (
 )
 from ..layouts import Layout, Unsupported
 from ..sizes import Size, quotient, size_code
-from .kernels import FusedKernel, LibraryKernel, run_of
+from .kernels import FusedKernel, LibraryKernel, Projection, run_of
 from .norms import LOADED, row_norm
 
 SUMS = Scalar("sum"), Scalar("second_sum")
@@ -119,6 +120,7 @@ def _call(output: Buffer, matmuls: tuple[Matmul, ...], value: Expr) -> LibraryKe
     rights = {name: matmul.right for name, matmul in zip(("right", "second_right"), matmuls, strict=False)}
     arguments, listed = {"left": first.left, **rights}, ", ".join(rights)
     left, element = _viewed("left", first.rows, first.right.shape[-1]), STORED[first.dtype or torch.float32]
+    kind: Callable[..., LibraryKernel] = LibraryKernel
     if first.family == "half_product":
         header, call = "half_product.cuh", f"{gated}half_product<{element}>({left}, {listed}, kernel)"
     elif first.family == "decode":
@@ -128,6 +130,7 @@ def _call(output: Buffer, matmuls: tuple[Matmul, ...], value: Expr) -> LibraryKe
             eps = number(norm.reduction.eps or 0).code
             before = f"decode::RmsNorm<{element}>{{address<{element}>(gain), {eps}}}"
         header, call = "draft_decode.cuh", f"{gated}projection<{element}>({left}, {listed}, {before}, kernel)"
+        kind = kind if gated else partial(Projection, tokens=f"{left}, {before}")
     elif isinstance(output, Split):
         header, call = "product.cuh", f"{gated}product<Operand>(left, {listed}, kernel).tensors()"
     elif not gated and (sides := _residual(value)):
@@ -136,7 +139,7 @@ def _call(output: Buffer, matmuls: tuple[Matmul, ...], value: Expr) -> LibraryKe
     else:
         header, call = "product.cuh", f"{gated}product(left, {listed}, kernel)"
     sums = ", ".join(f"float {name.code}" for name in SUMS[: len(matmuls)])
-    return LibraryKernel(
+    return kind(
         output, header, call, arguments, methods={f"operator()({sums}, Index row, Index column)": value}
     )
 

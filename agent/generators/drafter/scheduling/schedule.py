@@ -24,6 +24,7 @@ from ..sizes import quotient, typical
 from . import layers, products
 from .kernels import FusedKernel, Kernel, LibraryKernel, Step, run_of
 from .norms import normalisations, strided_normalisations, with_kept_inputs
+from .siblings import with_siblings_joined
 
 HELD_ROW = range(256, 16384 + 1)  # values, for rows.cuh: it gives a block to each
 LONG_ROW = range(HELD_ROW.stop, 2**21 + 1)  # for long_rows.cuh
@@ -51,7 +52,7 @@ def schedule(wanted: Sequence[Buffer], plan: Plan) -> list[Step]:
             )
             steps.append(step)
             needed.update(step.sources())
-    return with_kept_inputs(steps[::-1])
+    return with_siblings_joined(with_kept_inputs(steps[::-1]))
 
 
 def _readers(wanted: Sequence[Buffer]) -> dict[Buffer, set[Buffer]]:
