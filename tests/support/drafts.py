@@ -8,8 +8,10 @@ import warpsmith.generated
 
 LOOPS, CUDA = (Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("library", "cuda"))
 HEADERS = Path(warpsmith.generated.__file__).with_name("include") / "warpsmith"
-DIRECT = "".join((HEADERS / f"direct_{name}.cuh").read_text() for name in ("windows", "convolution"))
-LIBRARY = LOOPS + CUDA + re.sub(r"(#include <warpsmith|#pragma|.*CUDAGuard).*\n", "", DIRECT)
+PORTABLE = "".join(
+    (HEADERS / f"{name}.cuh").read_text() for name in ("direct_windows", "direct_convolution", "draft_decode")
+)
+LIBRARY = LOOPS + CUDA + re.sub(r"(#include <warpsmith|#pragma|.*CUDAGuard).*\n", "", PORTABLE)
 CALL = re.compile(r"^  (?:return|const Tensors \w+ =) (?:shaped\()?(?:\w+::)?(\w+)(<[^(]*>)?\(", re.MULTILINE)
 
 

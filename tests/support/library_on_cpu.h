@@ -240,43 +240,40 @@ torch::Tensor attend_cache(const torch::Tensor& query, const torch::Tensor& keys
   return attend<kDepth>(query.unsqueeze(2), keys, values, {false, scoring.mask, 0, scoring.scale}).to(scalar_type_of<T>());
 }
 
-}  // namespace decode
-
-inline Operand widened(const torch::Tensor& x, decode::NoNorm = {}) {
+inline Operand widened(const torch::Tensor& x, NoNorm = {}) {
   TORCH_CHECK(x.dim() == 2 && x.size(1) % 8 == 0 && x.is_contiguous(), "not a matrix of halves");
   return operand(floats(x).unsqueeze(0));
 }
 template <class T>
-Operand widened(const torch::Tensor& x, decode::RmsNorm<T> norm) {
+Operand widened(const torch::Tensor& x, RmsNorm<T> norm) {
   const std::vector<float> gain(norm.gain, norm.gain + x.size(1));
   return operand(widened(x).values, {RowNorm::kRootMeanSquare, gain.data(), nullptr, norm.eps});
 }
 
-template <class T, class Norm, class Kernel>
-torch::Tensor projection(torch::Tensor x, torch::Tensor weight, Norm norm, Kernel kernel) {
-  return product(widened(x, norm), widened(weight), kernel).to(scalar_type_of<T>());
+template <class T, class Norm, class Finish>
+void project(const torch::Tensor& x, const Tensors& weights, Norm norm, Finish finish) {
+  Index before = 0;
+  for (const torch::Tensor& weight : weights) {
+    const auto finished = [&](float sum, Index token, Index column) { return finish(token, before + column, sum), 0; };
+    before += product(widened(x, norm), widened(weight), finished).size(1);
+  }
 }
-template <class T, class Norm, class Kernel>
-torch::Tensor gated_projection(torch::Tensor x, torch::Tensor gate, torch::Tensor up, Norm norm, Kernel kernel) {
-  return gated_product(widened(x, norm), widened(gate), widened(up), kernel).to(scalar_type_of<T>());
+template <class T, class Norm, class Finish>
+void project_pairs(const torch::Tensor& x, const Tensors& weights, Index distance, Norm norm, Finish finish) {
+  TORCH_CHECK(weights.size() == 2 && weights[0].size(0) == distance, "not a gate");
+  const auto finished = [&](float gate, float up, Index token, Index column) { return finish(token, column, gate, up), 0; };
+  gated_product(widened(x, norm), widened(weights[0]), widened(weights[1]), finished);
 }
-template <int>
-struct Sibling {};
-template <class T, int k = 0, class Norm, class Kernel, class... Rest>
-Tensors sibling_projections(torch::Tensor x, Norm norm, Kernel kernel, torch::Tensor weight, Rest... rest) {
-  Tensors outs;
-  if constexpr (sizeof...(rest) > 0) outs = sibling_projections<T, k + 1>(x, norm, kernel, rest...);
-  const auto own = [&](float sum, Index row, Index column) { return kernel(Sibling<k>{}, sum, row, column); };
-  outs.insert(outs.begin(), projection<T>(x, weight, norm, own));
-  return outs;
-}
+
+}  // namespace decode
+
 template <class T, class Kernel>
 torch::Tensor half_product(torch::Tensor x, torch::Tensor weight, Kernel kernel) {
-  return projection<T>(x, weight, decode::NoNorm{}, kernel);
+  return product(decode::widened(x), decode::widened(weight), kernel).to(scalar_type_of<T>());
 }
 template <class T, class Kernel>
 torch::Tensor gated_half_product(torch::Tensor x, torch::Tensor gate, torch::Tensor up, Kernel kernel) {
-  return gated_projection<T>(x, gate, up, decode::NoNorm{}, kernel);
+  return gated_product(decode::widened(x), decode::widened(gate), decode::widened(up), kernel).to(scalar_type_of<T>());
 }
 
 }  // namespace warpsmith::draft
