@@ -51,13 +51,15 @@ def _is_causal(mask: torch.Tensor, lengths: list[Any]) -> bool:
 def _constant(module: fx.GraphModule, node: fx.Node) -> torch.Tensor | None:
     """Computes a node's value, if it is the same in every run and nothing can change it."""
     sources = _made_from(node)
+    if not all(map(_is_plain, sources)):
+        return None
     memory = set().union(*map(storages_of, sources))
     readers = [
         each
         for each in module.graph.nodes
         if each.op != "output" and any(storages_of(x) & memory for x in each.all_input_nodes)
     ]
-    if not all(map(_is_plain, sources)) or not all(is_size(x) or _is_plain(x) for x in readers):
+    if not all(is_size(x) or _is_plain(x) for x in readers):
         return None
     interpreter, device = fx.Interpreter(module), value_of(node).device
     with generators_kept(device):
