@@ -1,6 +1,5 @@
 """Finds problem files, and reads one at a size and a dtype."""
 
-import ast
 import difflib
 import os
 import re
@@ -17,6 +16,7 @@ from .definitions.problems import is_definition, problem_texts
 from .dynamic_shapes import read_varying
 from .neighbours import with_neighbours
 from .overrides import constant_names, literal_constants, with_constants, without_constant
+from .parsing import literal_of
 from .problem import Problem
 from .result import DType, Size
 
@@ -204,7 +204,7 @@ def _override(name: str, source: str, constants: Mapping[str, object]) -> str:
         if key not in known:
             raise WarpsmithError(f"{name} has no constant {key!r}. It has: {', '.join(known) or 'none'}.")
         try:
-            ast.literal_eval(repr(value))
+            literal_of(repr(value))
         except (ValueError, SyntaxError):
             raise WarpsmithError(f"The value of {key} must be a Python literal, not {value!r}.") from None
     return with_constants(source, constants)

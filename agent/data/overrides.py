@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Iterator, Mapping
 
+from .parsing import literal_of, tree_of
+
 
 def literal_constants(source: str) -> dict[str, object]:
     """Returns the value of each top-level name that is assigned a literal."""
@@ -18,7 +20,7 @@ def literal_constants(source: str) -> dict[str, object]:
 def read_literal(text: str) -> object:
     """Parses a value as `--set` does: as a Python literal, or else as a plain string."""
     try:
-        return ast.literal_eval(text)
+        return literal_of(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
 
@@ -60,7 +62,7 @@ def _assignments(source: str) -> Iterator[tuple[str, ast.stmt, ast.expr | None]]
 
     The expression is None if the name shares it with others, as in `a = b = 1`.
     """
-    for statement in ast.parse(source).body:
+    for statement in tree_of(source).body:
         if isinstance(statement, ast.AnnAssign):
             targets: list[ast.expr] = [statement.target]
         elif isinstance(statement, ast.Assign):

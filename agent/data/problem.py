@@ -20,6 +20,7 @@ from ..text import digest, shorten
 from .attachments import attach, detach
 from .dynamic_shapes import AxisRanges, Varying, read_varying
 from .overrides import literal_constants, with_constants
+from .parsing import tree_of
 from .result import DType, Size
 from .unpacking import unpack
 
@@ -89,7 +90,7 @@ class Problem:
     @property
     def summary(self) -> str:
         """Returns the first paragraph of the file's docstring, or else of the model's."""
-        tree = ast.parse(self.source)
+        tree = tree_of(self.source)
         models = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == "Model"]
         text = ast.get_docstring(tree) or (ast.get_docstring(models[0]) if models else None) or ""
         return " ".join(text.partition("\n\n")[0].split())

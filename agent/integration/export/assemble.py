@@ -12,6 +12,7 @@ import jinja2
 from ...data.attachments import detach
 from ...data.entry import runnable
 from ...data.library import headers_of
+from ...data.parsing import tree_of
 from ...data.problem import Problem
 from ...data.result import HAZARDS, Result
 from ...errors import WarpsmithError
@@ -115,7 +116,7 @@ def _as_tuned_model(source: str) -> str:
         for token in tokenize.generate_tokens(io.StringIO(source).readline)
         if (token.type, token.string) == (tokenize.NAME, "ModelNew")
     ]
-    tree = ast.parse(source)
+    tree = tree_of(source)
     aliases = {n.asname for n in ast.walk(tree) if isinstance(n, ast.alias) and n.name == "load_inline"}
     for call in (node.func for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if BUILD_CALL.fullmatch(name := ast.unparse(call)) or name in aliases:
@@ -132,7 +133,7 @@ def _indented(source: str) -> str:
 
     A Triton kernel is indented whole, since Triton parses its text again after `textwrap.dedent`.
     """
-    nodes = list(ast.walk(ast.parse(source)))
+    nodes = list(ast.walk(tree_of(source)))
     kernels = (
         node
         for node in nodes
