@@ -85,7 +85,7 @@ def test_conditions_never_mix_and_published_results_stand_beside_ours(page, site
     device = published_results()[0].environment.device
     latest = max(each.created for each in published_results() if each.environment.device == device)
     page.get_by_role("link", name=f"{device} published · {latest:%Y-%m-%d}").click()
-    expect(names(page, "generators")).to_have_text(["curated", "model-written", "drafter"])
+    expect(names(page, "generators")).to_have_text(["curated", "drafter", "model-written"])
 
 
 @pytest.mark.slow
