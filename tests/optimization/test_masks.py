@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from warpsmith.optimization.graph.nodes import value_of
 from warpsmith.optimization.runtime.backend import Backend
+
+from support.regions import rehearse
 
 POSITIONS = 5
 
@@ -70,3 +74,47 @@ def test_a_mask_that_hides_nothing_or_only_later_keys_is_dropped(name, monkeypat
 @pytest.mark.parametrize("name", KEPT)
 def test_any_other_mask_stays(name, monkeypatch):
     assert compiled_attention(KEPT[name], monkeypatch)["attn_mask"] is not None
+
+
+class CausalLayer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = nn.Linear(16, 16), nn.Linear(16, 16)
+
+    def forward(self, x, padding=None):
+        heads = self.before(x).relu().unflatten(-1, (2, 8)).transpose(1, 2)
+        places = torch.arange(x.shape[1])
+        mask = places[:, None] >= places
+        seen = scaled_dot_product_attention(heads, heads, heads, mask if padding is None else mask & padding)
+        return self.after(seen.transpose(1, 2).flatten(2)).tanh()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding", "has_attention"),
+    [
+        (torch.bfloat16, None, [False, False]),
+        (torch.bfloat16, torch.arange(POSITIONS) < 4, [True]),
+        (torch.float32, None, [True]),
+    ],
+)
+@pytest.mark.usefixtures("no_inductor")
+@torch.no_grad()
+def test_in_half_precision_kernels_leave_out_attention_that_may_lose_its_mask(
+    dtype, padding, has_attention, tmp_path
+):
+    module, call = CausalLayer().to(dtype), (torch.randn(3, POSITIONS, 16, dtype=dtype), padding)
+    rehearsal = rehearse(module, call, tmp_path)
+    assert ["attention(" in problem.source for problem in rehearsal.problems] == has_attention
+    assert all(x.is_contiguous() for each in rehearsal.groups for x in map(value_of, each.regions[0].inputs))
+    torch.testing.assert_close(rehearsal.fast(*call), module(*call))
+    assert rehearsal.counts == (len(has_attention), 0)
+
+
+@pytest.mark.usefixtures("no_inductor")
+@torch.no_grad()
+def test_the_kernels_around_it_serve_fixed_and_varying_lengths_alike(tmp_path):
+    module, x = CausalLayer().bfloat16(), torch.randn(3, 9, 16, dtype=torch.bfloat16)
+    rehearsal = rehearse(module, [(x,), (x[:, :4].clone(),)], tmp_path)
+    for shorter in (x[:, :1].clone(), x[:, :7].clone()):
+        torch.testing.assert_close(rehearsal.fast(shorter), module(shorter))
+    assert rehearsal.counts == (4, 0)

@@ -4,7 +4,7 @@ A module may look at its mask and leave it out. It cannot look while it is trace
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
@@ -21,19 +21,32 @@ def drop_plain_masks(module: fx.GraphModule) -> None:
     """Replaces each such mask that depends on no input with none, or with `is_causal`."""
     constant = cache(lambda mask: _constant(module, mask))
     for node in module.graph.find_nodes(op="call_function", target=scaled_dot_product_attention):
-        given: dict[str, Any] = dict(zip(POSITIONAL, node.args, strict=False)) | dict(node.kwargs)
-        mask = given.get("attn_mask")
-        if mask is None or given.get("dropout_p"):  # another kernel would drop other values
+        if (mask := _mask_of(node)) is None or (values := constant(mask)) is None:
             continue
-        while name_of(mask) == "expand":  # perhaps to a batch size that varies
-            mask = mask.args[0]
-        if (values := constant(mask)) is None:
-            continue
+        given = _arguments(node)
         lengths = [value_of(given[name]).shape[-2] for name in ("query", "key")]
         if _hides_nothing(values):
             node.args, node.kwargs = (), given | {"attn_mask": None}
         elif _is_causal(values, lengths):
             node.args, node.kwargs = (), given | {"attn_mask": None, "is_causal": True}
+
+
+def may_lose_mask(node: fx.Node) -> bool:
+    """Says whether it is attention whose mask comes from sizes alone, be they fixed or not."""
+    mask = _mask_of(node) if node.target is scaled_dot_product_attention else None
+    return mask is not None and all(is_size(x) or _is_plain(x) for x in _made_from(mask))
+
+
+def _arguments(attention: fx.Node) -> dict[str, Any]:
+    return dict(zip(POSITIONAL, attention.args, strict=False)) | dict(attention.kwargs)
+
+
+def _mask_of(attention: fx.Node) -> fx.Node | None:
+    given = _arguments(attention)
+    mask: Any = None if given.get("dropout_p") else given.get("attn_mask")  # or other values would be dropped
+    while mask is not None and name_of(mask) == "expand":  # perhaps to a batch size that varies
+        mask = mask.args[0]
+    return cast(fx.Node | None, mask)
 
 
 def _hides_nothing(mask: torch.Tensor) -> bool:
@@ -71,9 +84,10 @@ def _constant(module: fx.GraphModule, node: fx.Node) -> torch.Tensor | None:
 
 
 def _made_from(node: fx.Node) -> set[fx.Node]:
+    """Returns the node and all that it is computed from, but not the tensors that only give a size."""
     found, unvisited = {node}, [node]
     for each in unvisited:
-        unvisited += (new := set(each.all_input_nodes) - found)
+        unvisited += (new := set(() if is_size(each) else each.all_input_nodes) - found)
         found |= new
     return found
 

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from .listing import can_be_listed
+from .masks import may_lose_mask
 from .nodes import (
     is_alias,
     is_ordinary,
@@ -26,6 +27,8 @@ from .nodes import (
 from .passes import ready
 from .region import MOST_OPERATORS, Region
 
+HALVES = (torch.float16, torch.bfloat16)  # in fp32 a kernel's own attention wins, even with a mask
+
 Nodes = list[fx.Node]
 
 
@@ -33,7 +36,7 @@ def split(graph: fx.Graph) -> list[Region]:
     """Returns a graph's largest regions, in order. Call it from a backend, where autocast is as it was."""
     simplify(graph)
     calls = _calls(graph)
-    return _Splitter(calls, set(), _under_autocast(calls)).largest()
+    return _Splitter(calls, _attention_left_out(calls), _under_autocast(calls)).largest()
 
 
 def split_pass(graph: fx.Graph, *, backward: bool, autocast: bool) -> list[Region]:
@@ -123,6 +126,18 @@ class _Splitter:
 
 def _calls(graph: fx.Graph) -> Nodes:
     return [node for node in graph.nodes if node.op.startswith("call") and not is_size(node)]
+
+
+def _attention_left_out(calls: Nodes) -> set[fx.Node]:
+    """Finds attention in half precision that may lose its mask, which it would keep inside a kernel.
+
+    The views of its result go with it, or the next kernel's input would be copied to be contiguous.
+    """
+    found = {node for node in filter(may_lose_mask, calls) if value_of(node).dtype in HALVES}
+    for node in calls:
+        if found.intersection(node.all_input_nodes) and is_view(node):
+            found.add(node)
+    return found
 
 
 def _without_last_indices(run: Nodes) -> Nodes:
