@@ -157,6 +157,11 @@ def test_updated_input_is_named(judge_on_cpu):
     assert "of the input cache are wrong" in result.reason and "[:, 5:6, :]" in result.reason
 
 
+def test_mask_that_cannot_be_redrawn_is_reported_as_not_varied(judge_on_cpu):
+    layer = Layer({"x": "torch.rand(16, 2)", "keep": "torch.tensor([True, False])"}, "x.exp() * keep")
+    assert "No trial varied keep beyond what get_inputs() gives." in layer.judged(judge_on_cpu).notes
+
+
 def test_declared_role_overrides_the_inference_and_is_reported(judge_on_cpu):
     ignoring = f"(F.elu(x) + {CAUSAL}).softmax(-1)"
     assert "The trial changed bias" in SCORES.judged(judge_on_cpu, ignoring).reason

@@ -29,6 +29,7 @@ def test_whole_read_passes(judge, dtype):
     layer = Layer(PAIR, "(x - y).square().mean()", dtype=dtype)
     result = layer.judged(judge, "(x.float() - y).square().mean().to(x.dtype)")
     assert (result.precision, result.problem_flaw, result.hazards) == ("full", None, []), result.reason
+    assert {"outliers", "other_outliers"} <= {trial.name for trial in result.trials}
 
 
 @pytest.mark.parametrize("largest", [True, False])

@@ -10,6 +10,7 @@ import torch
 from ....data.result import InputUse
 from ....errors import ProblemError
 from ....tracing.models import is_constant
+from ...devices.tensors import same_bits
 from . import trials, variations
 from .comparison import Expectation
 from .inputs import Inputs, secret_seed
@@ -50,8 +51,10 @@ class Cases:
         self._states = {index for index in carried if self._roles[index].name in UNBOUNDED}
 
     def required_trials(self, instance: Instance) -> list[str]:
+        reduces = self.reference.reduction >= MANY_TO_ONE
         applies = {
-            trials.OUTLIERS: self.reference.reduction >= MANY_TO_ONE,
+            trials.OUTLIERS: reduces,
+            trials.OTHER_OUTLIERS: reduces and self.reference.smallest_output == 1,  # it may agree by chance
             trials.SMALL_STATE: bool(self._states),
             RANDOM_WEIGHTS: bool(instance.weights),
             trials.REDRAWN: any(role.redraw for role in self._roles.values()),
@@ -172,13 +175,14 @@ class Cases:
     def _attempt(self, name: str, instance: Instance, roles: Roles) -> Case:
         spec, variation = SPECS[name], SPECS[name].variation
         assert variation is not None
-        if name == trials.OUTLIERS:
+        if name in trials.WITH_OUTLIERS:
             variation = partial(variations.outliers, averaged=self.reference.reduction)
-        redrawing = name == trials.REDRAWN
-        inputs = varied(self.reference.draw(), roles, variation, redrawing=redrawing)
+        inputs = self.reference.draw()
+        drawn = {at: x for at, x in enumerate(inputs.tensors) if at in roles and roles[at].redraw}
+        inputs = varied(inputs, roles, variation, redrawing=name == trials.REDRAWN)
         for index in self._states & roles.keys() if name == trials.SMALL_STATE else ():
             inputs.tensors[index].mul_(SMALL_STATE_SCALE)
-        changed = frozenset(index for index, role in roles.items() if redrawing or not role.redraw)
+        changed = frozenset(roles) - {at for at, x in drawn.items() if same_bits(x, inputs.tensors[at])}
         return replace(self.derived(name, instance, inputs, lenient=spec.lenient), varied=changed)
 
     def _rearranged(self, name: str, inputs: Inputs) -> Inputs:

@@ -66,7 +66,7 @@ class Reference:
     """A problem's own model and inputs. It learns what they do from a few runs as it is made.
 
     An input that the model changes is one of its outputs: `updated_inputs` has the output's name by position.
-    `reduction` is how many elements its largest input has for each of its smallest output.
+    `reduction` is how many elements its largest input has for each of its `smallest_output`.
     `carried_inputs` are those that an output is, or nearly is, as a parameter is after an optimiser's step.
     With `training`, its outputs include the gradients and the buffers that it updates.
     """
@@ -227,8 +227,8 @@ class Reference:
                 raise ProblemError(
                     f"{self.problem.name} gives {output.dtype} as {path}, which cannot be compared."
                 )
-        sizes = [x.numel() for x in inputs.tensors], [x.numel() or 1 for x in first.values()]
-        self.reduction = max(sizes[0], default=0) // min(sizes[1])
+        self.smallest_output = min(x.numel() or 1 for x in first.values())
+        self.reduction = max((x.numel() for x in inputs.tensors), default=0) // self.smallest_output
         # A momentum that starts at zero ends as the gradient, which is no state for that.
         returned = [y for name, y in first.items() if name not in self.updated_inputs.values()]
         self.carried_inputs = self.updated_inputs.keys() | {

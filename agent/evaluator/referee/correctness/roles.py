@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 import torch
 
 from ....data.result import RoleName
-from .variations import Variation, keeping_structure
+from ...devices.tensors import same_bits
+from .variations import Variation, any_place, keeping_structure
 
 MASKS = ("mask", "additive_mask")
 DISCRETE = (*MASKS, "index")
 UNBOUNDED = ("free", "positive", "negative")
 CHANGED_SHARE = 0.25  # of a mask's entries, or of the labels
+MOST_REDRAWS = 64  # three in four of a short mask's may be the same as it
 INSIDE_BOUNDS = 1 / 256  # bf16 would round anything nearer onto the bound itself
 LARGEST_START = 1e4  # beyond which a constant stands for infinity, and says nothing of the scale
 
@@ -46,8 +48,7 @@ class Role:
         if self.name == "fixed" or not x.numel():
             return x
         if self.name in DISCRETE:
-            redrawn = self._flipped if self.name in MASKS else self._other_indices
-            return self.with_hazards(redrawn(x) if self.redraw and redrawing else x, self.reached)
+            return self.with_hazards(self._redrawn(x) if self.redraw and redrawing else x, self.reached)
         if x.is_complex():
             return torch.view_as_complex(self.vary(torch.view_as_real(x), variation).contiguous())
         x = keeping_structure(self._started(x) if self.constant else x, lambda x: self._within(x, variation))
@@ -84,7 +85,10 @@ class Role:
         x = torch.maximum(variation(x).abs_(), least)
         # Some come near zero, where an eps matters. fp16 would round them to zero itself.
         powers = 6 if x.dtype == torch.float16 else 16
-        x.mul_(torch.empty_like(x).uniform_(-8 * powers, powers).clamp_(min=0).neg_().exp2_())
+        halvings = torch.empty_like(x).uniform_(-8 * powers, powers).clamp_(min=0)
+        if x.numel() > 1:  # a few values may all be spared by chance
+            halvings[any_place(x)] = powers
+        x.mul_(halvings.neg_().exp2_())
         return x.neg_() if self.name == "negative" else x
 
     def _started(self, x: torch.Tensor) -> torch.Tensor:
@@ -93,6 +97,12 @@ class Role:
         values = torch.empty_like(x).uniform_(0.5, 1.5).mul_(size if 0 < size < LARGEST_START else 1)
         has_zeros = self.name == "free" and x.numel() > 1
         return values.masked_fill_(_some_entries(x), 0) if has_zeros else values
+
+    def _redrawn(self, x: torch.Tensor) -> torch.Tensor:
+        """Returns another mask, or other indices. It returns `x` only if the role leaves no choice."""
+        change = self._flipped if self.name in MASKS else self._other_indices
+        draws = (change(x) for _ in range(MOST_REDRAWS))
+        return next((other for other in draws if not same_bits(other, x)), x)
 
     def _flipped(self, x: torch.Tensor) -> torch.Tensor:
         """Returns the mask with some entries flipped, but for rows that this would mask whole."""

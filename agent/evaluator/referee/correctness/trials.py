@@ -11,6 +11,8 @@ SMALL_STATE, REDRAWN = "small_state", "redrawn_inputs"
 REPEATABLE, NON_CONTIGUOUS, OTHER_BATCH = "repeatable", "non_contiguous", "other_batch"
 MASKED_ROWS, IGNORED_LABELS = "masked_rows", "ignored_labels"
 LOSS_GRADIENT, TWO_CALLS = "loss_gradient", "two_calls"
+OTHER_OUTLIERS = "other_outliers"
+WITH_OUTLIERS = (OUTLIERS, OTHER_OUTLIERS)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class TrialSpec:
 REQUIRED = {
     OWN_INPUTS: TrialSpec(cause="It is wrong on the problem's own inputs."),
     SIGNED: TrialSpec(
-        variations.signed,
+        variations.surely_signed,
         "It is right only on the problem's own inputs, and wrong once they can be negative.",
     ),
     UNEVEN: TrialSpec(
@@ -41,10 +43,13 @@ REQUIRED = {
         "It is right only while the largest and least values are spread out, not once they lie together.",
         lenient=True,
     ),
-    OUTLIERS: TrialSpec(
-        variations.outliers,
-        "It is wrong once a few values are large: see that it reads them all.",
-        lenient=True,
+    **dict.fromkeys(
+        WITH_OUTLIERS,
+        TrialSpec(
+            variations.outliers,
+            "It is wrong once a few values are large: see that it reads them all.",
+            lenient=True,
+        ),
     ),
     SMALL_STATE: TrialSpec(
         variations.signed,

@@ -22,6 +22,12 @@ def signed(x: torch.Tensor) -> torch.Tensor:
     return x.mul_(torch.empty_like(x).bernoulli_().mul_(2).sub_(1))
 
 
+def surely_signed(x: torch.Tensor) -> torch.Tensor:
+    """Flips half of the signs, and makes one value negative, as a few may all stay positive by chance."""
+    signed(x)[any_place(x)].abs_().neg_()
+    return x
+
+
 def uneven(x: torch.Tensor) -> torch.Tensor:
     """Scales and shifts each index of the first two axes, and ramps the last.
 
@@ -126,16 +132,25 @@ def randomise_weights(
         if name in skip:
             continue
         if integers and weight.dtype in WHOLE_NUMBERS and weight.numel() > 1 and is_constant(weight):
-            weight.bitwise_xor_(torch.randint_like(weight, 2))
+            flips = torch.randint_like(weight, 2)
+            flips[any_place(flips)] = 1
+            weight.bitwise_xor_(flips)
         if not weight.is_floating_point() or weight.itemsize == 1:
             continue
-        noise = torch.randn_like(weight).mul_(spread)
+        noise = torch.randn_like(weight)
+        # A few values may all be small by chance, so their rms is taken halfway to the usual one.
+        noise.mul_(spread * (1 + 1 / (_rms(noise) or 1)) / 2)
         if not weight.any():
             weight.copy_(noise if flip_signs else noise.abs_())
             continue
         weight.mul_(noise.exp_())
         if flip_signs and isinstance(weight, nn.Parameter):
             weight.mul_(noise.bernoulli_(FLIPPED_SHARE).mul_(-2).add_(1))
+
+
+def any_place(x: torch.Tensor) -> tuple[int, ...]:
+    """Returns the index of one element, chosen at random."""
+    return tuple(map(secrets.randbelow, x.shape))
 
 
 def _rms(x: torch.Tensor) -> float:

@@ -19,13 +19,13 @@ from ..correctness.mismatch import (
 from ..correctness.reference import Instance
 from ..correctness.trials import (
     CHANGES_WEIGHTS,
-    OUTLIERS,
     OWN_INPUTS,
     RANDOM_WEIGHTS,
     SPECS,
     STALE_WEIGHTS,
     STRESS,
     UNSTEADY,
+    WITH_OUTLIERS,
     SkipTrial,
 )
 from .handle import LEFT_WORK_RUNNING, Buffers, RunnerHandle, check_inputs_unchanged
@@ -109,7 +109,7 @@ class CandidateSession:
             grade = expectation.grade(runner.read(call))
             if grade.precision:
                 raise CandidateError(Verdict.REJECTED, LEFT_WORK_RUNNING)
-            if case.name == OUTLIERS and overflows(expectation, grade):
+            if case.name in WITH_OUTLIERS and overflows(expectation, grade):
                 raise SkipTrial("The candidate overflows on values that the problem's inputs do not reach.")
             cause, detail = self._numerical_cause(case, grade) or cause, describe_values(expectation, grade)
         elif not expectation.lenient:
