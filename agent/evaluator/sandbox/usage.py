@@ -12,22 +12,40 @@ from pathlib import Path
 
 from .. import limits
 
+SPAWN_SECONDS = 0.1  # enough for a child to start its program, even on a busy machine
+
 
 def exceeded_limit(scratch: Path, output_bytes: int, memory: int) -> str | None:
     """Returns the limit that this process's descendants are over, in words, or None."""
     processes = descendants(os.getpid())
     if len(processes) > limits.PROCESSES:
         return f"{limits.PROCESSES} processes"
-    statuses = [_status(pid) for pid in processes]
-    if sum(status["Threads"] for status in statuses) > limits.THREADS:
+    if sum(_status(pid)["Threads"] for pid in processes) > limits.THREADS:
         return f"{limits.THREADS} threads"
     if output_bytes > limits.OUTPUT_BYTES:
         return f"{limits.OUTPUT_BYTES >> 20} MiB of printed output"
-    if max(sum(map(_mapped_bytes, statuses)), _unlinked_bytes(processes)) > memory:
+    if _unlinked_bytes(processes) > memory or maps_more_than(os.getpid(), memory):
         return f"{memory / 2**30:.1f} GiB of memory"
     if _disk_use(scratch) >= limits.DISK_BYTES:
         return f"{limits.DISK_BYTES >> 30} GiB of files"
     return None
+
+
+def maps_more_than(root: int, memory: int) -> bool:
+    """Returns whether a process's descendants have more than `memory` bytes in use.
+
+    Until a new child starts its program, it shows all of its parent's memory as its own. So an excess
+    counts only if one process has it alone, or if it lasts.
+    """
+
+    def sizes() -> list[int]:
+        return [_mapped_bytes(_status(pid)) for pid in descendants(root)]
+
+    first = sizes()
+    if max(first, default=0) <= memory < sum(first):
+        time.sleep(SPAWN_SECONDS)
+        return sum(sizes()) > memory
+    return sum(first) > memory
 
 
 def is_starved(pid: int) -> bool:
