@@ -225,19 +225,20 @@ LAYERS = {
         ],
         {"gated_projection", "projection", "attend_cache"},
     ),
+    # In bf16, luck decides the error of a few dozen values, or of a long running sum.
     "siblings": (
         4,
         "bfloat16",
         [
             *(
                 f"{name} = nn.Linear(32, {width})"
-                for name, width in {"a": 40, "b": 12, "c": 21, "d": 32}.items()
+                for name, width in {"a": 520, "b": 492, "c": 21, "d": 32}.items()
             ),
             "norm = nn.RMSNorm(32, eps=1e-3)",
         ],
         [
-            ((32,), "self.norm(x)", "torch.cat([self.a(x), self.b(x), self.c(x), self.d(x)], 1).cumsum(1)"),
-            ((2, 32), "self.a(x).flip(2)[..., :12] * self.b(x).flip(2)"),
+            ((32,), "self.norm(x)", "torch.cat([self.a(x), self.b(x), self.c(x), self.d(x)], 1).cumsum(0)"),
+            ((2, 32), "self.a(x).flip(2)[..., :492] * self.b(x).flip(2)"),
         ],
         {"sibling_projections"},
     ),
