@@ -63,6 +63,11 @@ def figure(number: float | None, digits: int = 4) -> str:
     return f"{number:.{digits}g}" if number < 10 ** (digits - 1) else f"{number:.0f}"
 
 
+def ratio(speedup: float, tie: bool) -> str:
+    """Writes a speedup, marked if it is a tie, which on a noisy machine even a large one can be."""
+    return f"{speedup:.2f}×{' (tie)' * tie}"
+
+
 def digest(*parts: str) -> str:
     """Returns the SHA-256 of the parts, in hex."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -15,7 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ..data.result import RULES, Baseline, Result, Verdict
-from ..text import figure
+from ..text import figure, ratio
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 BASELINE_NAMES: dict[Baseline, str] = {"eager": "eager", "compile": "torch.compile", "curated": "curated"}
@@ -63,7 +63,7 @@ def drawn_table(headers: list[str], rows: list[list[str]], *, numeric: range = r
 def speedup(result: Result, baseline: Baseline) -> str:
     """Returns the speedup over a baseline as text, which is empty if it was not measured."""
     measured = result.timing.baselines.get(baseline) if result.timing else None
-    return "" if measured is None else f"{measured.speedup:.2f}×{' (tie)' if measured.tie else ''}"
+    return "" if measured is None else ratio(measured.speedup, measured.tie)
 
 
 def report(result: Result, as_json: bool) -> None:
@@ -91,9 +91,8 @@ def report(result: Result, as_json: bool) -> None:
         lines.append(f"{figure(result.time_ms)} ms{host}; speedup over {', '.join(ratios)}")
     for shape in result.other_shapes:
         eager = shape.timing.baselines["eager"]
-        lines.append(
-            f"at {shape.place}: {figure(shape.timing.time_ms)} ms; speedup over eager {eager.speedup:.2f}×"
-        )
+        gain = ratio(eager.speedup, eager.tie)
+        lines.append(f"at {shape.place}: {figure(shape.timing.time_ms)} ms; speedup over eager {gain}")
     if result.workloads:
         statuses = Counter(check.status for check in result.workloads)
         lines.append(

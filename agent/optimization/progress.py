@@ -6,6 +6,7 @@ import time
 from ..data.problem import Problem
 from ..data.result import Result
 from ..search.callbacks import SearchCallbacks
+from ..text import ratio
 
 
 class Progress(SearchCallbacks):
@@ -28,7 +29,8 @@ class Progress(SearchCallbacks):
         self.undrafted_because[problem.id] = reason
 
     def judged(self, result: Result) -> None:
-        speedups = "".join(f", {ratio:.2f}× {name}" for name, ratio in (result.speedup or {}).items())
+        baselines = result.timing.baselines if result.timing else {}
+        speedups = "".join(f", {ratio(each.speedup, each.tie)} {name}" for name, each in baselines.items())
         self.say(f"{result.problem}: {result.id} by {result.label} is {result.verdict}{speedups}")
 
     def warned(self, text: str) -> None:

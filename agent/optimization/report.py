@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..text import figure
+from ..text import figure, ratio
 
 WIDTH = 120
 LEAST_SHARE = 0.02  # of the time, for a region to be worth a kernel and a row
@@ -18,8 +18,8 @@ class RegionReport(BaseModel, frozen=True):
     """What became of one region, in all the `modules` that have it.
 
     `share` is of the eager module's time. `kernel` is the id of the result that runs, or else `reason` says
-    why there is none. `speedup` is over the better baseline, and `error` is the rms error against float64.
-    A `backward` region is in a training step's backward pass.
+    why there is none. `speedup` is over the better baseline, and with `tie` it may be only noise. `error` is
+    the rms error against float64. A `backward` region is in a training step's backward pass.
     """
 
     name: str
@@ -31,13 +31,14 @@ class RegionReport(BaseModel, frozen=True):
     kernel: str | None = None
     author: str | None = None
     speedup: float | None = None
+    tie: bool = False
     error: float | None = None
     reason: str = ""
 
     def cells(self) -> list[str]:
         name = self.name + f" ×{len(self.modules)}" * (len(self.modules) > 1)
         sizes = ", ".join(f"{key} {low}-{high}" for key, (low, high) in self.sizes.items())
-        speedup = "" if self.speedup is None else f"{self.speedup:.2f}×"
+        speedup = "" if self.speedup is None else ratio(self.speedup, self.tie)
         error = "" if self.error is None else f"{self.error:.1e}"
         kernel = f"{self.kernel} by {self.author}" if self.kernel else f"none: {self.reason}"
         return [name, f"{self.share:.0%}", sizes, speedup, error, kernel]

@@ -47,6 +47,7 @@ class Choice:
             kernel=result.id if result and not self.reason else None,
             author=result.label or result.candidate if result else None,
             speedup=self.verified.speedup if self.verified else None,
+            tie=self.verified.tie if self.verified else False,
             error=max((each.rms_error for each in trials if each.rms_error is not None), default=None),
             reason=self.reason,
         )

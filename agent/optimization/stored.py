@@ -31,6 +31,12 @@ class Verified:
         """Its speedup over the best baseline."""
         return min((self.result.speedup or {}).values(), default=0)
 
+    @property
+    def tie(self) -> bool:
+        """Whether that speedup is a tie."""
+        baselines = self.result.timing.baselines.values() if self.result.timing else ()
+        return any(each.tie for each in baselines if each.speedup == self.speedup)
+
 
 class StoredKernels:
     """The store's current results from one device, as they were when this was made."""

@@ -6,7 +6,7 @@ from ..data.op_profile import Counters, Operator
 from ..data.result import Kernel, Result, Verdict
 from ..prompts import Task
 from ..prompts.selection import main_operators
-from ..text import figure, shorten
+from ..text import figure, ratio, shorten
 from .tuning import Sweep
 
 LISTED_KERNELS, LISTED_VARIANTS, LISTED_FAILURES = 6, 10, 3
@@ -127,13 +127,13 @@ def _timing_lines(result: Result, library: bool) -> Iterator[str]:
     )
     yield f"Time: {figure(timing.time_ms)} ms{host}{floor}.{backward}"
     yield "Speedup: " + ", ".join(
-        f"{each.speedup:.2f}× {BASELINES[name]}{' (a tie)' * each.tie}"
+        f"{ratio(each.speedup, each.tie)} {BASELINES[name]}"
         for name, each in timing.baselines.items()
         if library or name != "curated"
     )
     for shape in result.other_shapes:
         eager = shape.timing.baselines["eager"]
-        yield f"At {shape.place}: {figure(shape.timing.time_ms)} ms, {eager.speedup:.2f}× eager."
+        yield f"At {shape.place}: {figure(shape.timing.time_ms)} ms, {ratio(eager.speedup, eager.tie)} eager."
 
 
 def _error_lines(result: Result) -> Iterator[str]:
