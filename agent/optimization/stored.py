@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..data.attachments import detach
 from ..data.library import library_headers
-from ..data.result import HAZARDS, Result
+from ..data.result import HAZARDS, BaselineTiming, Result
 from ..evaluator import LocalEvaluator, Options
 from ..evaluator.build.fast.runtime import LIBRARY
 from ..evaluator.ipc.messages import BuildRequest
@@ -29,13 +29,16 @@ class Verified:
     @property
     def speedup(self) -> float:
         """Its speedup over the best baseline."""
-        return min((self.result.speedup or {}).values(), default=0)
+        return best.speedup if (best := self._best_baseline()) else 0
 
     @property
     def tie(self) -> bool:
         """Whether that speedup is a tie."""
+        return best.tie if (best := self._best_baseline()) else False
+
+    def _best_baseline(self) -> BaselineTiming | None:
         baselines = self.result.timing.baselines.values() if self.result.timing else ()
-        return any(each.tie for each in baselines if each.speedup == self.speedup)
+        return min(baselines, key=lambda each: each.speedup, default=None)
 
 
 class StoredKernels:
