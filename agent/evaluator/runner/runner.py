@@ -41,6 +41,7 @@ from .loading import failure, import_model_class
 from .mapping import Link, has_other_tensors, link_weights, load_weights
 from .profiling import profile
 from .provenance import Provenance
+from .threads import keep_apart, start_workers
 from .training import Trainer
 
 INDUCTOR = "torch._inductor.compile_fx"  # it is imported when torch.compile first makes a kernel
@@ -55,6 +56,7 @@ class Runner:
         self.extensions: Extensions | None = None
         self._channel = channel
         self._device = open_device(start.device_type)
+        self._workers = start_workers() if start.device_type == "cpu" else []
         self._dtype: torch.dtype = getattr(torch, start.problem.dtype)
         self._problem = start.problem.execute()
         self._model_class: Callable[..., nn.Module] = self._problem.Model
@@ -211,6 +213,7 @@ class Runner:
             start = time.perf_counter()
             return call(), 1000 * (time.perf_counter() - start)
 
+        keep_apart(self._workers)
         (tensors, host_ms), ms = self._device.timed(on_the_host, inputs)
         locations, kept = {}, {}
         for path, tensor in tensors.items():
