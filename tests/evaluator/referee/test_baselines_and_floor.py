@@ -11,7 +11,9 @@ from torch.nn import functional
 
 import warpsmith
 from warpsmith.evaluator import LocalEvaluator
-from warpsmith.tracing.work import work_of
+from warpsmith.evaluator.devices.cpu import Cpu
+from warpsmith.evaluator.referee.timing.roofline import floor_of
+from warpsmith.tracing.work import Work, work_of
 
 from support import gallery
 from support.layers import Layer
@@ -84,6 +86,20 @@ def test_floor_of_a_convolution_is_at_the_precision_that_cudnn_has(judge_on_gpu)
         result = Layer({"x": "torch.rand(32, 128, 64, 64)"}, body, weights).judged(judge_on_gpu)
         assert result.floor.products == products and result.floor_share < 1
         assert result.timing.host_ms > 0 and result.timing.baselines["eager"].host_ms > 0
+
+
+@pytest.mark.parametrize(
+    ("times", "floor"),
+    [([0.8] * 30 + [0.2] * 70, 0.2), ([90] * 5 + [1], 90)],
+    ids=["short copies go on until the caches are warm", "long ones stop at five"],
+)
+def test_cpus_floor(times, floor):
+    class Scripted(Cpu):
+        def timed(self, call):
+            return call(), next(script)
+
+    script = iter(times)
+    assert floor_of(Work(bytes=1 << 16), Scripted(), torch.float32, "full").ms == pytest.approx(floor, 1e-3)
 
 
 @pytest.mark.slow

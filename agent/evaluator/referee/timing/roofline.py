@@ -10,6 +10,8 @@ from ....tracing.work import Work
 from ...devices.base import Device
 
 REPEATS = 5
+# A CPU's caches take dozens of calls to warm, so short work is repeated there up to either limit.
+CPU_REPEATS, CPU_MS = 100, 50
 GPU_COPY_BYTES = 1 << 30
 GPU_MATRIX, CPU_MATRIX = 6144, 512
 PRODUCTS_FOR_FLOAT32 = 3  # of split fp16 operands
@@ -50,4 +52,7 @@ def _rate(device: Device, dtype: torch.dtype) -> float:
 
 
 def _best_seconds(device: Device, work: Callable[[], object]) -> float:
-    return min(device.timed_ahead(work)[1] for _ in range(REPEATS)) / 1000
+    times = [device.timed_ahead(work)[1] for _ in range(REPEATS)]
+    while device.torch_device.type == "cpu" and len(times) < CPU_REPEATS and sum(times) < CPU_MS:
+        times.append(device.timed_ahead(work)[1])
+    return min(times) / 1000
