@@ -16,7 +16,8 @@ CALLS_AT_ONCE = 256  # on one machine: at most its cores and its GPUs
 
 def _on_node(method: str, sandbox: bool, *arguments: object) -> Any:
     try:
-        return ray.get(getattr(_own_node(sandbox), method).remote(*arguments))
+        # In `ray.get` a task gives up its core, and the machine would take more work than it has cores.
+        return getattr(_own_node(sandbox), method).remote(*arguments).future().result()
     except RayActorError:
         _own_node.cache_clear()
         raise

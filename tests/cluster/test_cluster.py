@@ -22,6 +22,20 @@ INTRUDER = """
 import socket
 socket.create_connection(("127.0.0.1", {port}))
 """
+COUNTS_HELD_CORES = """
+import statistics, sys, time
+import ray, warpsmith
+from warpsmith.cluster.driver import RayEvaluator
+from warpsmith.data.candidate import Candidate
+
+with RayEvaluator("local", "cpu") as evaluator:
+    slow = Candidate("slow", "import time\\ntime.sleep(4)\\nclass ModelNew: ...")
+    future, held = evaluator.submit(warpsmith.load_problem(sys.argv[1]), slow), []
+    while not future.done():
+        held.append(ray.cluster_resources()["CPU"] - ray.available_resources().get("CPU", 0))
+        time.sleep(0.1)
+print(statistics.median_high(held))
+"""
 
 
 def verdict_of(result):
@@ -45,11 +59,11 @@ def test_a_lost_node_loses_and_doubles_no_candidate(judge_on_cpu, tmp_path, home
                 [*command, "--ray", cluster.address], env=os.environ | cluster.variables, stdout=output
             ),
         ):
-            assert eventually(
-                lambda: len(store.summaries()) >= COUNT // 4 and cluster.worker_is_evaluating(), 10 * COUNT
-            )
-            cluster.kill_worker()
-            assert len(store.summaries()) < COUNT
+            assert eventually(lambda: len(store.summaries()) >= COUNT // 4, 10 * COUNT)
+            with cluster.head_stalled():
+                assert eventually(cluster.worker_is_evaluating)
+                cluster.kill_worker()
+                assert len(store.summaries()) < COUNT
         assert cluster.outside.read_text() == ""
         expected = [verdict_of(judge_on_cpu(Candidate("local", source))) for source in sources]
 
@@ -72,6 +86,14 @@ def test_local_cluster_generates_and_contacts_no_other_address(cli, tmp_path, de
     (result,) = map(json.loads, done.stdout.splitlines())
     assert result["eligible"] and result["environment"]["device_type"] == device, result["reason"]
     assert outside.read_text() == ""
+
+
+@pytest.mark.slow
+def test_a_build_holds_its_core(tmp_path):
+    variables = os.environ | watched_variables(tmp_path)[0]
+    command = [sys.executable, "-c", COUNTS_HELD_CORES, gallery.problem().path]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.stdout.split() == ["1.0"], done.stderr
 
 
 @pytest.mark.slow

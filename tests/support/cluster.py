@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from warpsmith.cluster.connection import loopback_environment
 from warpsmith.evaluator.sandbox.usage import descendants
+
+from .processes import eventually
 
 # Ray's Python processes load it at their start. It stops, and notes, whatever would leave this machine.
 WATCHDOG = """
@@ -34,8 +36,8 @@ import sys
 from ray.cluster_utils import Cluster
 
 cluster = Cluster(True, head_node_args={"include_dashboard": False})
-worker = cluster.add_node()
-print(cluster.address, worker.all_processes["raylet"][0].process.pid, flush=True)
+nodes = cluster.head_node, cluster.add_node()
+print(cluster.address, *(node.all_processes["raylet"][0].process.pid for node in nodes), flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
@@ -46,6 +48,14 @@ def watched_variables(folder):
     (folder / "sitecustomize.py").write_text(WATCHDOG.format(log=str(log := folder / "outside")))
     log.touch()
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}, log
+
+
+def process_named(prefix, raylet):
+    for pid in descendants(raylet):
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(prefix):
+                return pid
+    return None
 
 
 class Cluster:
@@ -63,15 +73,21 @@ class Cluster:
             stdout=subprocess.PIPE,
             text=True,
         )
-        self.address, raylet = self._process.stdout.readline().split()
-        self._worker = int(raylet)
+        self.address, *raylets = self._process.stdout.readline().split()
+        self._head, self._worker = map(int, raylets)
+
+    @contextmanager
+    def head_stalled(self):
+        """Stops the task that holds the head's core, so that the rest must go to the worker."""
+        task = eventually(lambda: process_named(b"ray::_on_", self._head))
+        os.kill(task, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(task, signal.SIGCONT)
 
     def worker_is_evaluating(self):
-        for pid in descendants(self._worker):
-            with suppress(OSError):
-                if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::_on_device"):
-                    return True
-        return False
+        return process_named(b"ray::_on_device", self._worker) is not None
 
     def kill_worker(self):
         """As a power cut would."""
