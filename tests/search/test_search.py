@@ -66,7 +66,7 @@ def test_each_prompt_carries_the_evidence_for_the_next_step(evaluator, endpoint,
     assert "misspelt" in broken.reason and broken.reason in repair and misspelt in repair
     assert "once they can be negative" in correct and "misspelt" not in correct
     assert SLOWER.strip() in improve and f"of which it reaches {slow.floor_share:.0%}" in improve
-    assert re.search(r"ms: `.*` \(PyTorch's\)", improve) and "(yours" in improve
+    assert re.search(r"ms: 30 × `.*` \(PyTorch's\)", improve) and "(yours" in improve
     assert re.search(r"rms \S+ and worst \S+, where full precision allows 1.\de-05 and 1.\de-04", improve)
     assert language == "cpp" or re.search(r"\d+ registers, 0 bytes spilled", improve)
 
