@@ -68,19 +68,18 @@ def measured(problems: list[Problem]) -> list[Result]:
 
 
 def publish(results: list[Result], folder: Path | None, kind: str) -> None:
-    """Writes the results to the folder, if there is one. Exits if any failed or has a note."""
+    """Writes the clean results to the folder, if there is one. Exits if any failed or has a note."""
+    clean = [result for result in results if result.eligible and not result.notes]
+    if folder and clean:
+        lines = (f"{result.model_dump_json()}\n" for result in clean)
+        write_published(folder, kind, clean[0].environment.device, lines)
     faults = [
         f"{result.problem}: {fault}"
         for result in results
         for fault in [result.reason] * (not result.eligible) + result.notes
     ]
     if faults:
-        raise SystemExit(
-            "\n".join([*faults, "Not every kernel was measured cleanly, so nothing is published."])
-        )
-    if folder:
-        lines = (f"{result.model_dump_json()}\n" for result in results)
-        write_published(folder, kind, results[0].environment.device, lines)
+        raise SystemExit("\n".join(["These were not measured cleanly, and are not published.", *faults]))
 
 
 def main() -> None:
@@ -91,8 +90,6 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", help="by default, all that have a curated kernel")
     arguments = parser.parse_args()
     require_gpu()
-    if arguments.publish and arguments.problems:
-        parser.error("--publish replaces the results of every problem, so name none.")
 
     names = [x for x in bundled_problems() if curated_candidate(load_problem(x, size="full"), "cuda")]
     if unknown := [name for name in arguments.problems if name not in names]:

@@ -28,8 +28,6 @@ def main() -> None:
     parser.add_argument("--publish", type=Path, metavar="DIR", help="write the results there")
     arguments = parser.parse_args()
     require_gpu()
-    if arguments.publish and arguments.problems:
-        parser.error("--publish replaces the results of every problem, so name none.")
     if unknown := set(arguments.problems) - set(bundled_problems()):
         parser.error(f"{min(unknown)} is not a bundled problem.")
 

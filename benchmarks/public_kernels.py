@@ -52,9 +52,10 @@ def public_runs(fork: Path, adaexplore: Path, numbers: list[int]) -> list[Public
         problems = {number: next(level.glob(f"{number}_*.py")) for number in tried}
         files = {KernelFile(number, 0): path / name.format(number) for number in tried}
         # A run has no file where the reply held no code, and an empty reply gets that verdict.
-        return RunFolder(
-            path, 2, problems, {k: f if f.exists() else Path(os.devnull) for k, f in files.items()}
-        )
+        kernels = {k: file if os.path.lexists(file) else Path(os.devnull) for k, file in files.items()}
+        if broken := next((file for file in kernels.values() if not file.exists()), None):
+            raise WarpsmithError(f"{broken} links to a file that is missing: check out all of runs/.")
+        return RunFolder(path, 2, problems, kernels)
 
     name, tried = "level_2_problem_{}_sample_0_kernel.py", [n for n in numbers if n in FORK_PROBLEMS]
     runs = [

@@ -1,12 +1,16 @@
 """Prints and publishes the benchmarks' results."""
 
+import json
 import re
 from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 
 from warpsmith import Result
 from warpsmith.data.writing import write_files
 from warpsmith.evaluator.devices.discovery import gpus
+
+MEASURED = itemgetter("problem", "size", "dtype", "label")
 
 
 def require_gpu(what: str = "This benchmark") -> None:
@@ -22,6 +26,9 @@ def outcome(result: Result) -> str:
 
 
 def write_published(folder: Path, kind: str, device: str, lines: Iterable[str]) -> None:
-    """Replaces the published results of one kind on one device."""
+    """Publishes results of one kind on one device. Those that were not measured again are kept."""
     name = re.sub(r"\W+", "-", device.lower())
-    write_files({folder / f"{kind}-{name}.jsonl": "".join(lines)})
+    path = folder / f"{kind}-{name}.jsonl"
+    earlier = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    latest = {MEASURED(json.loads(line)): line for line in (*earlier, *map(str.encode, lines))}
+    write_files({path: b"".join(latest.values())})
