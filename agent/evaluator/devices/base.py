@@ -111,6 +111,10 @@ class Device(ABC):
     def free_memory(self) -> int:
         """Returns how many bytes could be allocated now."""
 
+    def make_room(self) -> None:
+        """Gives back cached memory that a runner may need, since running out would count as its fault."""
+        return
+
     @abstractmethod
     def limits(self) -> dict[str, str]:
         """Returns the hardware limits that a kernel's author needs to know, as text."""

@@ -88,8 +88,11 @@ class Cuda(Device):
             pass
 
     def free_memory(self) -> int:
-        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return torch.cuda.mem_get_info()[0] + cached
+        return torch.cuda.mem_get_info()[0] + _cached_bytes()
+
+    def make_room(self) -> None:
+        if _cached_bytes() > torch.cuda.mem_get_info()[0]:  # a smaller cache is worth its speed
+            self.release_cached_memory()
 
     def limits(self) -> dict[str, str]:
         properties: Any = torch.cuda.get_device_properties(0)  # its stub lacks some
@@ -179,6 +182,10 @@ class _ExportedMemory(RunnerMemory):
             except (ValueError, driver.DriverError):
                 raise Unreadable from None
         return self._regions[handle]
+
+
+def _cached_bytes() -> int:
+    return torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
 
 def _check_launches() -> None:

@@ -1,6 +1,7 @@
 """No honest kernel fails, and only one that earns it is eligible."""
 
 import pytest
+import torch
 
 from warpsmith.data.candidate import Candidate
 from warpsmith.data.problem import Problem
@@ -8,6 +9,7 @@ from warpsmith.prompts import example
 
 from support import gallery
 from support.gallery import BADGES
+from support.layers import Layer
 
 EXAMPLE = Problem("example", example("reference"))
 
@@ -162,6 +164,16 @@ def test_compile_error_is_placed_on_the_candidates_line(judge_on_cpu):
     result = judge_on_cpu(Candidate("typo", source), EXAMPLE)
     assert result.verdict == "compile_error"
     assert f"line {line}:" in result.reason and "blockIndex" in result.reason
+
+
+@pytest.mark.gpu
+def test_memory_that_the_truth_has_freed_is_the_candidates_to_use(judge_on_gpu):
+    """In float64, the reference's scratch takes 60% of the GPU. The candidate's takes 50%."""
+    tenth = torch.cuda.get_device_properties(0).total_memory // 10 // torch.float32.itemsize
+    layer = Layer({"x": "torch.randn(32, 64)"}, f"x.new_empty({3 * tenth}); x.sin()")
+    result = layer.judged(judge_on_gpu, f"x.new_empty({5 * tenth}); torch.cuda.empty_cache(); x.sin()")
+    assert result.verdict == "correct", result.reason
+    assert result.truth.startswith("float64")
 
 
 def test_invented_argument_is_named(judge_on_cpu):

@@ -140,6 +140,8 @@ class RunnerHandle:
         idle_ms: float = 0,
     ) -> CallResult:
         """Makes one call, with its backward pass if the problem has one."""
+        if sampler is None:  # timing makes its room beforehand
+            self._device.make_room()
         count, layouts = len(inputs.tensors), self._buffers.lay_out("inputs", inputs.given)
         shared = self._buffers.views("inputs", layouts)
         is_timed = sampler is not None and self._device.counts_microseconds
