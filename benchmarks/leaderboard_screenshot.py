@@ -1,4 +1,4 @@
-"""Takes the README's picture of the site. Arguments go to `warpsmith leaderboard`.
+"""Takes the README's picture of a fresh install's site. Arguments go to `warpsmith leaderboard`.
 
 python benchmarks/leaderboard_screenshot.py [--device H100] [--home DIR]
 """
@@ -17,13 +17,13 @@ LEAST_HEIGHT = 750
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as site, sync_playwright() as playwright:
-        subprocess.run(
-            [sys.executable, "-m", "warpsmith", "leaderboard", "--html", site, *sys.argv[1:]], check=True
-        )
+    with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
+        site = Path(home, "site")
+        arguments = ["leaderboard", "--home", home, "--html", site, *sys.argv[1:]]
+        subprocess.run([sys.executable, "-m", "warpsmith", *arguments], check=True)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": LEAST_HEIGHT}, device_scale_factor=1.5)
-        page.goto(Path(site, "index.html").as_uri())
+        page.goto((site / "index.html").as_uri())
         page.locator("#problems").wait_for()
         boxes = filter(None, (card.bounding_box() for card in page.locator(".card").all()))
         ends = sorted(box["y"] + box["height"] + MARGIN for box in boxes)
