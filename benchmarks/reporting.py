@@ -29,6 +29,6 @@ def write_published(folder: Path, kind: str, device: str, lines: Iterable[str]) 
     """Publishes results of one kind on one device. Those that were not measured again are kept."""
     name = re.sub(r"\W+", "-", device.lower())
     path = folder / f"{kind}-{name}.jsonl"
-    earlier = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-    latest = {MEASURED(json.loads(line)): line for line in (*earlier, *map(str.encode, lines))}
-    write_files({path: b"".join(latest.values())})
+    earlier = path.read_bytes().splitlines() if path.exists() else []
+    latest = {MEASURED(json.loads(line)): line.rstrip() for line in (*earlier, *map(str.encode, lines))}
+    write_files({path: b"".join(line + b"\n" for line in latest.values())})

@@ -25,6 +25,15 @@ def test_only_what_is_measured_cleanly_replaces_its_earlier_result(tmp_path):
     assert path.read_text().splitlines() == [each.model_dump_json() for each in (again, second, third)]
 
 
+def test_a_file_with_no_last_newline_is_added_to(tmp_path):
+    from reporting import write_published
+
+    first, second = (each.model_dump_json() for each in published_results()[:2])
+    (path := tmp_path / "kind-gpu.jsonl").write_text(first)
+    write_published(tmp_path, "kind", "GPU", [f"{second}\n"])
+    assert path.read_text() == f"{first}\n{second}\n"
+
+
 def test_a_broken_link_is_not_taken_for_a_reply_with_no_code(tmp_path):
     from public_kernels import FORK_RUNS, public_runs
 
