@@ -15,7 +15,7 @@ import torch
 from curated import measured, publish
 from direct_timing import median_ms
 from liger_kernel.transformers import functional as liger
-from reporting import require_gpu
+from reporting import require_gpu, run_benchmark
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -104,4 +104,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -21,6 +21,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from build_corpus import File, read_folder, sample
+from reporting import run_benchmark
 
 from warpsmith.evaluator import Options, limits
 from warpsmith.evaluator.build.compiler import expose
@@ -188,4 +189,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from direct_timing import measure, truth_of, with_tf32
-from reporting import require_gpu, write_published
+from reporting import require_gpu, run_benchmark, write_published
 
 from warpsmith import Problem, Result, load_problem
 from warpsmith.data.library import curated_candidate
@@ -109,4 +109,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

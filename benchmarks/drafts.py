@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from reporting import outcome, write_published
+from reporting import outcome, run_benchmark, some_of, write_published
 
 from warpsmith import Problem, Result, WarpsmithError, load_problem
 from warpsmith.data.candidate import Candidate
@@ -147,15 +147,15 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kernelbench", nargs="?", type=Path, help="a checkout; without one, only `core` runs")
-    parser.add_argument("--parts", type=lambda text: text.split(","), help="some of those above")
+    parser.add_argument("--parts", type=some_of(PARTS), help="some of those above")
     parser.add_argument("--levels", type=lambda text: list(map(int, text.split(","))), default=[1, 2, 3])
     parser.add_argument("--device", help="by default, the GPU")
     parser.add_argument("--home", type=Path, metavar="DIR", help="keep a store there, and resume from it")
     parser.add_argument("--publish", type=Path, metavar="DIR", help="write the results of `core` and `speed`")
     arguments = parser.parse_args()
     parts = arguments.parts or (PARTS if arguments.kernelbench else ["core"])
-    if not set(parts) <= set(PARTS if arguments.kernelbench else ["core"]):
-        parser.error(f"the parts are {', '.join(PARTS)}, and all but the first need KERNELBENCH")
+    if parts != ["core"] and not arguments.kernelbench:
+        parser.error("every part but `core` needs KERNELBENCH")
     folder = arguments.kernelbench
     for given in filter(None, (folder, arguments.publish)):
         if not given.is_dir():
@@ -188,7 +188,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except WarpsmithError as error:
-        raise SystemExit(str(error)) from None
+    run_benchmark(main)

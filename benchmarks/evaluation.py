@@ -12,6 +12,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from reporting import run_benchmark
+
 from warpsmith import load_problem
 from warpsmith.data.candidate import Candidate
 from warpsmith.data.extraction import read_candidate
@@ -90,4 +92,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reporting import require_gpu
+from reporting import require_gpu, run_benchmark
 
 from warpsmith import load_problem
 from warpsmith.data.candidate import Candidate
@@ -95,4 +95,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from curated import DTYPES, publish
-from reporting import outcome, require_gpu
+from reporting import outcome, require_gpu, run_benchmark
 
 from warpsmith import load_problem
 from warpsmith.data.candidate import Candidate
@@ -45,4 +45,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -20,6 +20,7 @@ from statistics import median
 
 import torch
 import transformers
+from reporting import run_benchmark, some_of
 from torch import nn
 
 import warpsmith
@@ -169,7 +170,7 @@ def holds(name: str, tiny: bool, home: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", default=",".join(TARGETS))
+    parser.add_argument("--models", type=some_of(TARGETS), default=list(TARGETS))
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()
     faulthandler.enable()
@@ -177,9 +178,9 @@ def main() -> None:
         raise SystemExit("This needs a GPU, or --tiny.")
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "a CPU", "with torch", torch.__version__)
     with tempfile.TemporaryDirectory() as home:
-        missed = [name for name in arguments.models.split(",") if not holds(name, arguments.tiny, home)]
+        missed = [name for name in arguments.models if not holds(name, arguments.tiny, home)]
     raise SystemExit(f"Missed: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

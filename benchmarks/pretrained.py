@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from statistics import median
 
 import torch
+from reporting import run_benchmark, some_of
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import warpsmith
@@ -112,20 +113,18 @@ def holds(name: str, case: Case, device: str) -> bool:
 def main() -> None:
     cases = {"minilm": minilm, "smollm2": smollm2}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", default=",".join(cases))
+    parser.add_argument("--models", type=some_of(cases), default=list(cases))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--load", help="only print the speed of this saved folder")
     arguments = parser.parse_args()
     if arguments.load:
-        case = cases[arguments.models](arguments.device)
+        case = cases[arguments.models[0]](arguments.device)
         fast = warpsmith.load(case.model, arguments.load)
         print(speed_over_eager(case, fast))
         raise SystemExit(0 if fast.report.kernel_calls and not fast.report.fallback_calls else 1)
-    passed = [
-        holds(name, cases[name](arguments.device), arguments.device) for name in arguments.models.split(",")
-    ]
+    passed = [holds(name, cases[name](arguments.device), arguments.device) for name in arguments.models]
     raise SystemExit(0 if all(passed) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

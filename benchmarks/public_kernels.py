@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from reporting import require_gpu, write_published
+from reporting import require_gpu, run_benchmark, write_published
 
 from warpsmith import Result, WarpsmithError, load_problem
 from warpsmith.data.summary import Summary
@@ -130,7 +130,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except WarpsmithError as error:
-        raise SystemExit(str(error)) from None
+    run_benchmark(main)

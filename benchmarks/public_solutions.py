@@ -13,6 +13,8 @@ from collections import Counter
 from concurrent.futures import as_completed
 from pathlib import Path
 
+from reporting import run_benchmark
+
 from warpsmith import WarpsmithError, load_problem
 from warpsmith.data.extraction import read_candidate
 from warpsmith.evaluator import LocalEvaluator, Options
@@ -59,4 +61,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from reporting import run_benchmark
+
 from warpsmith import WarpsmithError, load_problem
 from warpsmith.data.candidate import Candidate
 from warpsmith.data.loading import problem_paths
@@ -53,4 +55,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -1,16 +1,36 @@
-"""Prints and publishes the benchmarks' results."""
+"""Reports the benchmarks' results and errors, and publishes the results."""
 
+import argparse
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import itemgetter
 from pathlib import Path
 
-from warpsmith import Result
+from warpsmith import Result, WarpsmithError
 from warpsmith.data.writing import write_files
 from warpsmith.evaluator.devices.discovery import gpus
 
 MEASURED = itemgetter("problem", "size", "dtype", "label")
+
+
+def run_benchmark(main: Callable[[], None]) -> None:
+    """Calls `main`. Bad input or a faulty set-up ends it with the cause, and no traceback."""
+    try:
+        main()
+    except (WarpsmithError, FileNotFoundError) as error:
+        raise SystemExit(str(error)) from None
+
+
+def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
+    """Returns an argument type for names joined by commas, so that a typo is found before a long run."""
+
+    def names(text: str) -> list[str]:
+        if unknown := [name for name in text.split(",") if name not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return text.split(",")
+
+    return names
 
 
 def require_gpu(what: str = "This benchmark") -> None:

@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 from direct_timing import measure, truth_of, with_tf32
-from reporting import require_gpu
+from reporting import require_gpu, run_benchmark
 from torch import Tensor
 from torch.nn import functional
 
@@ -219,4 +219,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -6,7 +6,7 @@ python benchmarks/timing.py [spread] [awkward] [lies] [do_bench] [--device cpu] 
 import argparse
 from statistics import median
 
-from reporting import require_gpu
+from reporting import require_gpu, run_benchmark
 
 from warpsmith import Problem, Result, load_problem
 from warpsmith.data.candidate import Candidate
@@ -14,6 +14,7 @@ from warpsmith.data.library import default_candidate
 from warpsmith.evaluator import LocalEvaluator, Options
 from warpsmith.prompts import example
 
+PARTS = ("spread", "awkward", "lies", "do_bench")
 LINEAR = "linear_group_norm_leaky_relu"
 
 # Spins for a known time, and reports less. On a GPU it may also answer before its work is done. A hasty one
@@ -187,10 +188,12 @@ def do_bench(evaluator: LocalEvaluator) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["spread", "awkward", "lies", "do_bench"])
+    parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
+    if unknown := [part for part in arguments.parts if part not in PARTS]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(PARTS)}")
     if {"awkward", "do_bench"} >= set(arguments.parts):
         require_gpu()
     with LocalEvaluator(arguments.device) as evaluator:
@@ -206,4 +209,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)

@@ -17,6 +17,7 @@ from functools import partial
 import torch
 import transformers
 from models import DEVICE, TINY, times_ms
+from reporting import run_benchmark, some_of
 from torch import Tensor, nn
 
 import warpsmith
@@ -93,16 +94,16 @@ def holds(name: str, tiny: bool, home: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--dtypes", default=",".join(TARGETS))
+    parser.add_argument("--dtypes", type=some_of(TARGETS), default=list(TARGETS))
     parser.add_argument("--tiny", action="store_true")
     arguments = parser.parse_args()
     if DEVICE == "cpu" and not arguments.tiny:
         raise SystemExit("This needs a GPU, or --tiny.")
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "a CPU", "with torch", torch.__version__)
     with tempfile.TemporaryDirectory() as home:
-        missed = [name for name in arguments.dtypes.split(",") if not holds(name, arguments.tiny, home)]
+        missed = [name for name in arguments.dtypes if not holds(name, arguments.tiny, home)]
     raise SystemExit(f"Missed: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmark(main)
