@@ -22,15 +22,20 @@ def run_benchmark(main: Callable[[], None]) -> None:
         raise SystemExit(str(error)) from None
 
 
+def one_of(known: Collection[str]) -> Callable[[str], str]:
+    """Returns an argument type for a known name, so that a typo is found before a long run."""
+
+    def checked(name: str) -> str:
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return name
+
+    return checked
+
+
 def some_of(known: Collection[str]) -> Callable[[str], list[str]]:
-    """Returns an argument type for names joined by commas, so that a typo is found before a long run."""
-
-    def names(text: str) -> list[str]:
-        if unknown := [name for name in text.split(",") if name not in known]:
-            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
-        return text.split(",")
-
-    return names
+    """Returns an argument type for known names joined by commas."""
+    return lambda text: list(map(one_of(known), text.split(",")))
 
 
 def require_gpu(what: str = "This benchmark") -> None:

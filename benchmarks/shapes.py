@@ -11,7 +11,7 @@ from functools import partial
 
 import torch
 from direct_timing import measure, truth_of, with_tf32
-from reporting import require_gpu, run_benchmark
+from reporting import one_of, require_gpu, run_benchmark
 from torch import Tensor
 from torch.nn import functional
 
@@ -206,11 +206,9 @@ def row(case: Case) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweeps", nargs="*", default=list(SWEEPS))
+    parser.add_argument("sweeps", nargs="*", type=one_of(SWEEPS), default=list(SWEEPS))
     names = parser.parse_args().sweeps
     require_gpu()
-    if unknown := set(names) - set(SWEEPS):
-        parser.error(f"There is no sweep named {unknown.pop()}.")
     print(torch.cuda.get_device_name())
     for name in names:
         print(f"\n{name}\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")

@@ -6,7 +6,7 @@ python benchmarks/timing.py [spread] [awkward] [lies] [do_bench] [--device cpu] 
 import argparse
 from statistics import median
 
-from reporting import require_gpu, run_benchmark
+from reporting import one_of, require_gpu, run_benchmark
 
 from warpsmith import Problem, Result, load_problem
 from warpsmith.data.candidate import Candidate
@@ -188,12 +188,10 @@ def do_bench(evaluator: LocalEvaluator) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS)
+    parser.add_argument("parts", nargs="*", type=one_of(PARTS), default=PARTS)
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
-    if unknown := [part for part in arguments.parts if part not in PARTS]:
-        parser.error(f"{unknown[0]!r} is not one of {', '.join(PARTS)}")
     if {"awkward", "do_bench"} >= set(arguments.parts):
         require_gpu()
     with LocalEvaluator(arguments.device) as evaluator:
