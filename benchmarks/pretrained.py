@@ -118,6 +118,8 @@ def main() -> None:
     parser.add_argument("--load", help="only print the speed of this saved folder")
     arguments = parser.parse_args()
     if arguments.load:
+        if len(arguments.models) > 1:
+            parser.error("a saved folder holds one model: name it with --models")
         case = cases[arguments.models[0]](arguments.device)
         fast = warpsmith.load(case.model, arguments.load)
         print(speed_over_eager(case, fast))
